@@ -1,0 +1,218 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// Rules is all that a back end must put in the kernel. Frontends are never
+// changed in place, so a back end may keep pointers to them.
+type Rules struct {
+	Host      Host
+	Frontends map[FrontendKey]*Frontend
+}
+
+// RulesChange says how Rules differs from its previous value.
+type RulesChange struct {
+	Host      bool
+	Frontends []FrontendChange
+}
+
+// FrontendChange has a nil Old for an addition and a nil New for a removal.
+type FrontendChange struct {
+	Old, New *Frontend
+}
+
+// Host is the part of the rules that belongs to no service.
+type Host struct {
+	Name     NodeName
+	Marks    Marks
+	HashSeed uint32
+	// Families are those that the kernel has; each gets rules.
+	Families []Family
+	// LocalPods are the sources that count as inside the cluster. It may be empty.
+	LocalPods     []netip.Prefix
+	MasqueradeAll bool
+	// Unused are ranges routed to this node, in which a packet that no
+	// frontend takes is dropped so that it cannot loop. They do not overlap.
+	Unused []netip.Prefix
+	// Tunnel is nil until the node is known and the cluster has an edge.
+	Tunnel *Tunnel
+}
+
+// Tunnel describes the links between this node and the others.
+type Tunnel struct {
+	// Address is this node's end of the underlay.
+	Address netip.Addr
+	Port    uint16
+	// MTU is that of the smallest device in use; TCP is clamped to it.
+	MTU int
+	// Native is true if NativeDevice exists.
+	Native bool
+	// Edge is true if this node is an edge; the loop devices then exist.
+	Edge bool
+	// Peers are all other nodes, sorted by name.
+	Peers []Peer
+	// Cluster holds every node address and pod range. They do not overlap.
+	Cluster []netip.Prefix
+}
+
+// Peer is another node.
+type Peer struct {
+	Name NodeName
+	// ID is zero unless the node is an edge.
+	ID EdgeID
+	// Underlay is the node's address in the family of Tunnel.Address.
+	Underlay netip.Addr
+	// IPv4 is its IPv4 address, if it has one.
+	IPv4 netip.Addr
+	// Native is true if it is reached over NativeDevice.
+	Native bool
+}
+
+// Device returns the device that leads to the peer.
+func (p Peer) Device() string {
+	if p.Native {
+		return NativeDevice
+	}
+	return TunnelDevice
+}
+
+// FrontendKey is a destination that a service answers on.
+type FrontendKey struct {
+	Address  netip.Addr
+	Protocol Protocol
+	Port     uint16
+}
+
+func (k FrontendKey) String() string {
+	return fmt.Sprintf("%s/%s", netip.AddrPortFrom(k.Address, k.Port), k.Protocol)
+}
+
+// Compare orders keys by address, protocol and port.
+func (k FrontendKey) Compare(other FrontendKey) int {
+	return cmp.Or(k.Address.Compare(other.Address), cmp.Compare(k.Protocol, other.Protocol), cmp.Compare(k.Port, other.Port))
+}
+
+// Frontend says what happens to new flows for one destination. A flow takes
+// the first of these that applies: FromEdge, Inside, Spread, Outside. If none
+// does, it is refused at once, or dropped if DropUnserved is set.
+type Frontend struct {
+	FrontendKey
+	// EndPort, if not zero, makes this the range Port to EndPort. Its
+	// endpoints then have port 0: the port number is kept.
+	EndPort uint16
+	Owner   Owner
+	// Exclusive says that the address has no other use, so its other ports
+	// are refused and nothing for it is forwarded untranslated.
+	Exclusive bool
+	// Announced says that this node is an edge for the frontend. Its traffic
+	// is counted, and its flows are replicated.
+	Announced bool
+
+	// FromEdge serves flows that an edge sent here untranslated (mode Direct).
+	FromEdge *Pick
+	// Inside serves flows from Host.LocalPods and from the node itself.
+	Inside *Pick
+	// Spread sends flows untranslated and untracked to the nodes that hold pods.
+	Spread *Spread
+	// Outside serves all other flows.
+	Outside      *Pick
+	DropUnserved bool
+
+	// Restricted drops flows whose source is not in SourceRanges, which may
+	// be empty. The ranges do not overlap and are of the frontend's family.
+	Restricted   bool
+	SourceRanges []netip.Prefix
+	// Affinity, if not zero, keeps a source on its endpoint for that long.
+	Affinity time.Duration
+	// AffinityGroup is shared by the frontends of one service port.
+	AffinityGroup string
+	// Limits apply to flows that take FromEdge or Outside.
+	Limits Limits
+	// Stateless serves FromEdge with no conntrack entry.
+	Stateless bool
+
+	// Hosted are the endpoints on this node, ready or not, that an edge may
+	// send translated flows to. Port 0 stands for the frontend's port range.
+	Hosted []netip.AddrPort
+}
+
+// LastPort returns the highest port that the frontend takes.
+func (f *Frontend) LastPort() uint16 { return max(f.Port, f.EndPort) }
+
+// Picks returns those of FromEdge, Inside and Outside that are set.
+func (f *Frontend) Picks() []*Pick {
+	picks := make([]*Pick, 0, 3)
+	for _, pick := range [...]*Pick{f.FromEdge, f.Inside, f.Outside} {
+		if pick != nil {
+			picks = append(picks, pick)
+		}
+	}
+	return picks
+}
+
+// Pick is a weighted choice among one or more endpoints, in address order.
+type Pick struct {
+	Source    SourcePolicy
+	Endpoints []Target
+}
+
+// Target is an endpoint that takes new flows.
+type Target struct {
+	netip.AddrPort
+	// Weight is at least 1. The weights of a Pick have no common divisor.
+	Weight uint16
+	// Local says that it may be on this node, so a flow from it to itself
+	// must be masqueraded.
+	Local bool
+}
+
+// SourcePolicy says which source address the endpoint sees.
+type SourcePolicy uint8
+
+// The source policies.
+const (
+	// SourceCluster masquerades flows from outside Host.LocalPods, if that has
+	// a range of the family, and all flows under Host.MasqueradeAll.
+	SourceCluster SourcePolicy = iota
+	// SourceMasquerade always masquerades.
+	SourceMasquerade
+	// SourceKeep keeps the source, whatever the CNI does. Endpoints are local.
+	SourceKeep
+	// SourceSteer keeps the source and reaches the pod over edgelb's devices.
+	// Every edge should choose the same endpoint for a flow.
+	SourceSteer
+)
+
+func (s SourcePolicy) String() string {
+	return [...]string{"cluster", "masquerade", "keep", "steer"}[s]
+}
+
+// Spread is the edge's half of mode Direct.
+type Spread struct {
+	// Nodes are the next hops of the address's route, sorted by name.
+	Nodes []NextHop
+}
+
+// NextHop is a node and its share of new flows, 1 to 256.
+type NextHop struct {
+	Node   NodeName
+	Weight uint16
+}
+
+// Limits bound what one source may do. Zero means no limit. An IPv6 source is a /64.
+type Limits struct {
+	NewPerSecond uint32
+	Open         uint32
+	SYNProxy     bool
+}
+
+// Pin keeps a Direct flow on the node that serves it.
+type Pin struct {
+	Protocol        Protocol
+	Client, Service netip.AddrPort
+	Node            MAC
+}

@@ -1,0 +1,223 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// The sizes of the lists in an EdgeNode's status.
+const (
+	MaxAddressRanges = 8192
+	MaxSessions      = 64
+	MaxUnreachable   = 64
+	MaxProblems      = 128
+	MaxChecks        = 32
+)
+
+// EdgeNode is edgelb's view of the Node of the same name. The operator writes
+// its spec and the node's agent its status; users only read it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:scope=Cluster,categories=edgelb
+// +kubebuilder:printcolumn:name="Role",type=string,JSONPath=`.spec.role`
+// +kubebuilder:printcolumn:name="ID",type=integer,JSONPath=`.spec.id`
+// +kubebuilder:printcolumn:name="Dataplane",type=string,JSONPath=`.status.dataplane`
+// +kubebuilder:printcolumn:name="Drain",type=string,JSONPath=`.status.drain`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.version`,priority=1
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type EdgeNode struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +required
+	Spec EdgeNodeSpec `json:"spec"`
+	// +optional
+	Status EdgeNodeStatus `json:"status,omitzero"`
+}
+
+// EdgeNodeSpec is written by the operator.
+//
+// +kubebuilder:validation:XValidation:rule="self.role == 'Edge' || !has(self.id)",fieldPath=".id",message="only an edge has an id"
+type EdgeNodeSpec struct {
+	// Role follows the Node's label edgelb.io/edge.
+	// +required
+	Role Role `json:"role"`
+
+	// ID stands for an edge in conntrack marks. An edge has none while all ids are in use.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=254
+	// +optional
+	ID int32 `json:"id,omitempty"`
+}
+
+// Role is what a node does. An edge is a worker too.
+//
+// +kubebuilder:validation:Enum=Edge;Worker
+type Role string
+
+// The roles.
+const (
+	RoleEdge   Role = "Edge"
+	RoleWorker Role = "Worker"
+)
+
+// EdgeNodeStatus is written by the node's agent, and only when it changes.
+type EdgeNodeStatus struct {
+	// Dataplane is the back end: nftables or iptables.
+	// +optional
+	Dataplane string `json:"dataplane,omitempty"`
+
+	// Transport is how packets get to other nodes: tunnel or native.
+	// +optional
+	Transport string `json:"transport,omitempty"`
+
+	// Version is the agent's.
+	// +optional
+	Version string `json:"version,omitempty"`
+
+	// HTTPPort is where the agent serves metrics and health.
+	// +optional
+	HTTPPort int32 `json:"httpPort,omitempty"`
+
+	// Programmed are the service addresses that this edge forwards. An entry is an address, or a range "first-last".
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8192
+	// +optional
+	Programmed []string `json:"programmed,omitempty"`
+
+	// Announced are the service addresses that this edge has announced in an established session, in the same form.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8192
+	// +optional
+	Announced []string `json:"announced,omitempty"`
+
+	// Sessions are this edge's BGP sessions.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	Sessions []Session `json:"sessions,omitempty"`
+
+	// Unreachable names nodes that do not answer this node's probes.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	Unreachable []string `json:"unreachable,omitempty"`
+
+	// CutOff says that this edge has withdrawn its routes because it cannot reach its workers.
+	// +optional
+	CutOff bool `json:"cutOff,omitempty"`
+
+	// Drain is the progress of a drain, if one was asked for.
+	// +optional
+	Drain DrainState `json:"drain,omitempty"`
+
+	// DrainMessage explains drain.
+	// +optional
+	DrainMessage string `json:"drainMessage,omitempty"`
+
+	// Problems are this node's troubles with single objects.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=128
+	// +optional
+	Problems []Problem `json:"problems,omitempty"`
+
+	// Checks are the agent's findings about the host.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	// +optional
+	Checks []Check `json:"checks,omitempty"`
+
+	// Conditions hold Ready, and one for each feature that the host lacks.
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// SessionEstablished is the state of a BGP session that is up.
+const SessionEstablished = "Established"
+
+// Session is the state of one BGP session.
+type Session struct {
+	// Peer names the EdgePeer.
+	// +required
+	Peer string `json:"peer"`
+
+	// Address is the router's, once known.
+	// +optional
+	Address string `json:"address,omitempty"`
+
+	// State is Established when the session is up.
+	// +required
+	State string `json:"state"`
+
+	// Since is when the session last came up or went down.
+	// +optional
+	Since metav1.Time `json:"since,omitzero"`
+
+	// Routes counts the routes announced.
+	// +optional
+	Routes int32 `json:"routes"`
+
+	// LastError says why the session is down, or last was.
+	// +optional
+	LastError string `json:"lastError,omitempty"`
+
+	// BFD is the state of the BFD session, if there is one: Up, Init, Down or AdminDown.
+	// +optional
+	BFD string `json:"bfd,omitempty"`
+}
+
+// DrainState is the progress of a drain.
+//
+// +kubebuilder:validation:Enum=Draining;Drained;Blocked
+type DrainState string
+
+// The states of a drain.
+const (
+	// DrainDraining means that routers are being steered away.
+	DrainDraining DrainState = "Draining"
+	// DrainDrained means that the node is safe to stop.
+	DrainDrained DrainState = "Drained"
+	// DrainBlocked means that the node is the last edge of some address, and keeps it.
+	DrainBlocked DrainState = "Blocked"
+)
+
+// Problem is one node's trouble with one object.
+type Problem struct {
+	// Kind is the object's, such as EdgeService or Service.
+	// +required
+	Kind string `json:"kind"`
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// +required
+	Name string `json:"name"`
+	// Reason is one word in CamelCase.
+	// +required
+	Reason string `json:"reason"`
+	// +optional
+	Message string `json:"message,omitempty"`
+	// Blocking says that the node does not serve the object.
+	// +optional
+	Blocking bool `json:"blocking,omitempty"`
+}
+
+// Check is one finding about the host.
+type Check struct {
+	// +required
+	Name string `json:"name"`
+	// +required
+	OK bool `json:"ok"`
+	// +optional
+	Message string `json:"message,omitempty"`
+}
+
+// EdgeNodeList is a list of EdgeNodes.
+//
+// +kubebuilder:object:root=true
+type EdgeNodeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []EdgeNode `json:"items"`
+}

@@ -1,0 +1,191 @@
+// Package loadbalancer reads a Service of type LoadBalancer as an EdgeService,
+// so that the operator and the agents serve both by one path.
+package loadbalancer
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/edge/iprange"
+)
+
+// The annotations for each field, by precedence.
+var (
+	poolAnnotations    = withMetalLB(v1alpha1.AnnotationPool, "address-pool")
+	addressAnnotations = withMetalLB(v1alpha1.AnnotationAddresses, "loadBalancerIPs")
+	sharingAnnotations = withMetalLB(v1alpha1.AnnotationSharingKey, "allow-shared-ip")
+)
+
+func withMetalLB(ours, theirs string) []string {
+	return []string{ours, "metallb.io/" + theirs, "metallb.universe.tf/" + theirs}
+}
+
+// Class chooses the Services that edgelb serves.
+type Class struct {
+	// Name is the loadBalancerClass.
+	Name string
+	// Classless adds the Services that name no class.
+	Classless bool
+}
+
+// Serves reports whether the Service is edgelb's to serve.
+func (c Class) Serves(service *corev1.Service) bool {
+	if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
+		return false
+	}
+	if service.Spec.LoadBalancerClass == nil {
+		return c.Classless
+	}
+	return *service.Spec.LoadBalancerClass == c.Name
+}
+
+// Convert returns the EdgeService that stands for a Service, with defaults
+// filled in. Its status holds only what the operator has granted, and names no
+// pool. An error tells of annotations that were left out; the result is usable
+// all the same, so that a slip in one does not take a live service down.
+func Convert(service *corev1.Service) (*v1alpha1.EdgeService, error) {
+	spec := v1alpha1.EdgeServiceSpec{
+		Backends:           []v1alpha1.Backend{{Service: service.Name, Weight: ptr.To[int32](1)}},
+		AnnounceFrom:       v1alpha1.AnnounceFromAllEdges,
+		ConnectionTracking: v1alpha1.ConnectionTrackingEnabled,
+		SessionAffinity:    affinity(service),
+		SourceRanges:       sourceRanges(service),
+	}
+	for _, port := range service.Spec.Ports {
+		spec.Ports = append(spec.Ports, v1alpha1.Port{Name: port.Name, Protocol: protocol(port.Protocol), Port: port.Port})
+	}
+	for _, family := range service.Spec.IPFamilies {
+		spec.IPFamilies = append(spec.IPFamilies, v1alpha1.IPFamily(family))
+	}
+	_, spec.Pool = annotation(service, poolAnnotations)
+	_, spec.SharingKey = annotation(service, sharingAnnotations)
+	var modeErr, addressErr error
+	spec.Mode, modeErr = mode(service, spec.SharingKey)
+	spec.Addresses, addressErr = addresses(service)
+
+	return &v1alpha1.EdgeService{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:         service.Namespace,
+			Name:              service.Name,
+			UID:               service.UID,
+			Generation:        service.Generation,
+			CreationTimestamp: service.CreationTimestamp,
+		},
+		Spec:   spec,
+		Status: granted(service),
+	}, errors.Join(modeErr, addressErr)
+}
+
+func annotation(service *corev1.Service, keys []string) (key, value string) {
+	for _, key := range keys {
+		if value := strings.TrimSpace(service.Annotations[key]); value != "" {
+			return key, value
+		}
+	}
+	return "", ""
+}
+
+func protocol(p corev1.Protocol) v1alpha1.Protocol {
+	if p == "" {
+		return v1alpha1.ProtocolTCP
+	}
+	return v1alpha1.Protocol(p)
+}
+
+func mode(service *corev1.Service, sharingKey string) (v1alpha1.Mode, error) {
+	switch asked := v1alpha1.Mode(strings.TrimSpace(service.Annotations[v1alpha1.AnnotationMode])); asked {
+	case "":
+		return v1alpha1.ModeDNAT, nil
+	case v1alpha1.ModeDNAT, v1alpha1.ModeMasquerade:
+		return asked, nil
+	case v1alpha1.ModeDirect:
+		if sharingKey != "" {
+			return v1alpha1.ModeDNAT, fmt.Errorf("annotation %s: mode Direct routes a whole address to one service, so it cannot have a sharing key", v1alpha1.AnnotationMode)
+		}
+		return asked, nil
+	default:
+		return v1alpha1.ModeDNAT, fmt.Errorf("annotation %s: %.100q is not DNAT, Direct or Masquerade", v1alpha1.AnnotationMode, asked)
+	}
+}
+
+func addresses(service *corev1.Service) ([]v1alpha1.IPAddress, error) {
+	key, list := annotation(service, addressAnnotations)
+	source := "annotation " + key
+	if list == "" {
+		source, list = "spec.loadBalancerIP", service.Spec.LoadBalancerIP
+	}
+	if list == "" {
+		return nil, nil
+	}
+	var parsed []netip.Addr
+	var asked []v1alpha1.IPAddress
+	for text := range strings.SplitSeq(list, ",") {
+		address, err := iprange.ParseAddress(strings.TrimSpace(text))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", source, err)
+		}
+		if slices.ContainsFunc(parsed, func(other netip.Addr) bool { return other.Is4() == address.Is4() }) {
+			return nil, fmt.Errorf("%s: give one IPv4 and one IPv6 address at most", source)
+		}
+		parsed = append(parsed, address)
+		asked = append(asked, v1alpha1.IPAddress(address.String()))
+	}
+	return asked, nil
+}
+
+func affinity(service *corev1.Service) *v1alpha1.SessionAffinity {
+	if service.Spec.SessionAffinity != corev1.ServiceAffinityClientIP {
+		return nil
+	}
+	timeout := corev1.DefaultClientIPServiceAffinitySeconds
+	if config := service.Spec.SessionAffinityConfig; config != nil && config.ClientIP != nil {
+		timeout = ptr.Deref(config.ClientIP.TimeoutSeconds, timeout)
+	}
+	return &v1alpha1.SessionAffinity{TimeoutSeconds: timeout}
+}
+
+// sourceRanges trims the entries, because the API server lets spaces through here.
+func sourceRanges(service *corev1.Service) []v1alpha1.CIDR {
+	entries := service.Spec.LoadBalancerSourceRanges
+	if len(entries) == 0 {
+		entries = strings.Split(service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey], ",")
+	}
+	var ranges []v1alpha1.CIDR
+	for _, entry := range entries {
+		if entry = strings.TrimSpace(entry); entry != "" {
+			ranges = append(ranges, v1alpha1.CIDR(entry))
+		}
+	}
+	return ranges
+}
+
+// granted tells the operator's entries from those that another controller left: only ours list ports.
+func granted(service *corev1.Service) v1alpha1.EdgeServiceStatus {
+	var status v1alpha1.EdgeServiceStatus
+	if !meta.IsStatusConditionTrue(service.Status.Conditions, v1alpha1.ServiceConditionAccepted) {
+		return status
+	}
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		address, err := iprange.ParseAddress(ingress.IP)
+		if err != nil || len(ingress.Ports) == 0 {
+			continue
+		}
+		status.Addresses = append(status.Addresses, v1alpha1.AllocatedAddress{IP: v1alpha1.IPAddress(address.String())})
+		status.Ports = nil // every address has the same
+		for _, port := range ingress.Ports {
+			if port.Error == nil {
+				status.Ports = append(status.Ports, v1alpha1.GrantedPort{Protocol: protocol(port.Protocol), Port: port.Port})
+			}
+		}
+	}
+	return status
+}

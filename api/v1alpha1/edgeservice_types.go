@@ -166,7 +166,7 @@ type Port struct {
 	EndPort int32 `json:"endPort,omitempty"`
 
 	// ServicePort is the name or number of a port of the backend Services, of the same protocol. The default is port.
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 65535 : size(self) >= 1 && size(self) <= 63",message="servicePort must be a number from 1 to 65535, or a name of at most 63 characters"
+	// +kubebuilder:validation:XValidation:rule="type(self) in [int] ? int(self) >= 1 && int(self) <= 65535 : size(self) >= 1 && size(self) <= 63",message="servicePort must be a number from 1 to 65535, or a name of at most 63 characters"
 	// +optional
 	ServicePort *intstr.IntOrString `json:"servicePort,omitempty"`
 }
@@ -241,7 +241,7 @@ type HealthCheck struct {
 
 	// Port is the name of a TCP port of the backend Services, or a port number on the pods.
 	// The default is the pods' port behind the service's first TCP port.
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 65535 : size(self) >= 1 && size(self) <= 63",message="port must be a number from 1 to 65535, or a name of at most 63 characters"
+	// +kubebuilder:validation:XValidation:rule="type(self) in [int] ? int(self) >= 1 && int(self) <= 65535 : size(self) >= 1 && size(self) <= 63",message="port must be a number from 1 to 65535, or a name of at most 63 characters"
 	// +optional
 	Port *intstr.IntOrString `json:"port,omitempty"`
 

@@ -171,8 +171,8 @@ spec:
                     x-kubernetes-validations:
                     - message: port must be a number from 1 to 65535, or a name of
                         at most 63 characters
-                      rule: 'type(self) == int ? self >= 1 && self <= 65535 : size(self)
-                        >= 1 && size(self) <= 63'
+                      rule: 'type(self) in [int] ? int(self) >= 1 && int(self) <=
+                        65535 : size(self) >= 1 && size(self) <= 63'
                   type:
                     default: TCP
                     description: HealthCheckType is the protocol of a check.
@@ -282,8 +282,8 @@ spec:
                       x-kubernetes-validations:
                       - message: servicePort must be a number from 1 to 65535, or
                           a name of at most 63 characters
-                        rule: 'type(self) == int ? self >= 1 && self <= 65535 : size(self)
-                          >= 1 && size(self) <= 63'
+                        rule: 'type(self) in [int] ? int(self) >= 1 && int(self) <=
+                          65535 : size(self) >= 1 && size(self) <= 63'
                   required:
                   - port
                   type: object

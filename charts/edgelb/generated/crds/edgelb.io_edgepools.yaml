@@ -1,0 +1,452 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: edgepools.edgelb.io
+spec:
+  group: edgelb.io
+  names:
+    categories:
+    - edgelb
+    kind: EdgePool
+    listKind: EdgePoolList
+    plural: edgepools
+    singular: edgepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.addresses
+      name: Addresses
+      type: string
+    - jsonPath: .status.used
+      name: Used
+      type: integer
+    - jsonPath: .status.total
+      name: Total
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: EdgePool is a set of external addresses, with who may use them
+          and how they are announced.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: EdgePoolSpec describes a pool. An omitted selector matches
+              everything.
+            properties:
+              addresses:
+                description: Addresses are CIDRs, ranges (192.0.2.10-192.0.2.20) or
+                  single addresses. At most 256.
+                items:
+                  description: PoolEntry is a CIDR, two addresses joined by a hyphen,
+                    or one address.
+                  maxLength: 91
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a CIDR (203.0.113.0/24), a range (192.0.2.10-192.0.2.20)
+                      or an address
+                    rule: 'self.contains(''/'') ? isCIDR(self) : self.split(''-'',
+                      2).all(a, isIP(a))'
+                  - message: a CIDR must start at the first address of its network;
+                      write a range to start elsewhere
+                    rule: '!isCIDR(self) || cidr(self) == cidr(self).masked()'
+                  - message: both ends of a range must be of one IP family
+                    rule: '!self.matches(''^[0-9.]+-.*:|:.*-[0-9.]+$'')'
+                  - message: a range must not end before it starts
+                    rule: '!self.matches(''^([0-9]{1,3}[.]){3}[0-9]{1,3}-([0-9]{1,3}[.]){3}[0-9]{1,3}$'')
+                      || [self.replace(''-'', ''.'').split(''.'', 8)].all(n, (((int(n[4])
+                      - int(n[0])) * 256 + int(n[5]) - int(n[1])) * 256 + int(n[6])
+                      - int(n[2])) * 256 + int(n[7]) - int(n[3]) >= 0)'
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+              advertisements:
+                description: |-
+                  Advertisements say what routers are told. Omitted, host routes go to every peer; empty, nothing
+                  is announced. Where entries overlap, communities add up and the highest localPref wins. At most 16.
+                items:
+                  description: Advertisement is one set of routes, with its attributes
+                    and its audience.
+                  properties:
+                    communities:
+                      description: Communities are attached to the routes. At most
+                        32.
+                      items:
+                        description: 'Community is a BGP community in decimal: standard
+                          (65000:100) or large (4200000000:1:2).'
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be a community: two numbers up to 65535 (65000:100),
+                            or three up to 4294967295 (4200000000:1:2)'
+                          rule: 'self.matches(''^[0-9]{1,5}:[0-9]{1,5}$'') ? self.split('':'',
+                            2).all(n, int(n) <= 65535) : self.matches(''^[0-9]{1,10}:[0-9]{1,10}:[0-9]{1,10}$'')
+                            && self.split('':'', 3).all(n, int(n) <= 4294967295)'
+                      maxItems: 32
+                      type: array
+                      x-kubernetes-list-type: set
+                    localPref:
+                      description: LocalPref is sent to iBGP peers.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    nodeSelector:
+                      description: NodeSelector chooses the edges that send the routes.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: |-
+                              A label selector requirement is a selector that contains values, a key, and an operator that
+                              relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: |-
+                                  operator represents a key's relationship to a set of values.
+                                  Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: |-
+                                  values is an array of string values. If the operator is In or NotIn,
+                                  the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                  the values array must be empty. This array is replaced during a strategic
+                                  merge patch.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                            map is equivalent to an element of matchExpressions, whose key field is "key", the
+                            operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-validations:
+                      - message: a selector may have at most 32 matchLabels and 32
+                          matchExpressions
+                        rule: (!has(self.matchLabels) || size(self.matchLabels) <=
+                          32) && (!has(self.matchExpressions) || size(self.matchExpressions)
+                          <= 32)
+                    peerSelector:
+                      description: PeerSelector chooses, by their labels, the EdgePeers
+                        that get the routes.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: |-
+                              A label selector requirement is a selector that contains values, a key, and an operator that
+                              relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: |-
+                                  operator represents a key's relationship to a set of values.
+                                  Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: |-
+                                  values is an array of string values. If the operator is In or NotIn,
+                                  the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                  the values array must be empty. This array is replaced during a strategic
+                                  merge patch.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                            map is equivalent to an element of matchExpressions, whose key field is "key", the
+                            operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-validations:
+                      - message: a selector may have at most 32 matchLabels and 32
+                          matchExpressions
+                        rule: (!has(self.matchLabels) || size(self.matchLabels) <=
+                          32) && (!has(self.matchExpressions) || size(self.matchExpressions)
+                          <= 32)
+                    routes:
+                      default: Hosts
+                      description: Routes is Hosts for one route to each address in
+                        use, or Ranges for the pool's whole ranges.
+                      enum:
+                      - Hosts
+                      - Ranges
+                      type: string
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+              autoAssign:
+                default: true
+                description: AutoAssign offers the pool to services that name neither
+                  it nor an address in it.
+                type: boolean
+              namespaceSelector:
+                description: NamespaceSelector chooses the namespaces whose services
+                  may take an address.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: a selector may have at most 32 matchLabels and 32 matchExpressions
+                  rule: (!has(self.matchLabels) || size(self.matchLabels) <= 32) &&
+                    (!has(self.matchExpressions) || size(self.matchExpressions) <=
+                    32)
+              nodeSelector:
+                description: NodeSelector chooses the edges that serve the pool.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: a selector may have at most 32 matchLabels and 32 matchExpressions
+                  rule: (!has(self.matchLabels) || size(self.matchLabels) <= 32) &&
+                    (!has(self.matchExpressions) || size(self.matchExpressions) <=
+                    32)
+              priority:
+                description: 'Priority orders the pools: the highest that fits is
+                  tried first, and ties go by name.'
+                format: int32
+                type: integer
+              sharing:
+                default: SameNamespace
+                description: Sharing says how far a sharingKey reaches.
+                enum:
+                - SameNamespace
+                - AnyNamespace
+                type: string
+            required:
+            - addresses
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: EdgePoolStatus is written by the operator.
+            properties:
+              conditions:
+                description: Conditions are Ready and Degraded.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: ObservedGeneration is -1 until the operator has seen
+                  the object.
+                format: int64
+                type: integer
+              total:
+                description: Total counts the pool's addresses. It stops at 9007199254740991,
+                  the most that JSON readers hold exactly.
+                format: int64
+                type: integer
+              used:
+                description: Used counts the pool's addresses that a service or a
+                  node has.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

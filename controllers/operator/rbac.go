@@ -1,0 +1,17 @@
+package operator
+
+// +kubebuilder:rbac:groups=edgelb.io,resources=edgeservices;edgepools;edgepeers,verbs=get;list;watch
+// +kubebuilder:rbac:groups=edgelb.io,resources=edgeservices/status;edgepools/status;edgepeers/status,verbs=update
+// +kubebuilder:rbac:groups=edgelb.io,resources=edgenodes,verbs=get;list;watch;create;update;delete
+// +kubebuilder:rbac:groups="",resources=services,verbs=get;list;watch
+// +kubebuilder:rbac:groups="",resources=services/status,verbs=update
+// +kubebuilder:rbac:groups="",resources=nodes;namespaces,verbs=list;watch
+// +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=list;watch
+// +kubebuilder:rbac:groups="";events.k8s.io,resources=events,verbs=create;patch
+
+// +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=secrets,verbs=list;watch;create
+// +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=secrets,resourceNames=edgelb-replication,verbs=get;update
+// +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=configmaps,verbs=create
+// +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=configmaps,resourceNames=edgelb-edge-ids,verbs=get;update
+// +kubebuilder:rbac:namespace=edgelb-system,groups=coordination.k8s.io,resources=leases,verbs=create
+// +kubebuilder:rbac:namespace=edgelb-system,groups=coordination.k8s.io,resources=leases,resourceNames=edgelb-operator,verbs=get;update

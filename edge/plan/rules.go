@@ -138,6 +138,8 @@ type Frontend struct {
 	// Hosted are the endpoints on this node, ready or not, that an edge may
 	// send translated flows to. Port 0 stands for the frontend's port range.
 	Hosted []netip.AddrPort
+	// Live, for UDP only, are the endpoints that may keep the flows they have.
+	Live []netip.AddrPort
 }
 
 // LastPort returns the highest port that the frontend takes.
@@ -195,6 +197,8 @@ func (s SourcePolicy) String() string {
 type Spread struct {
 	// Nodes are the next hops of the address's route, sorted by name.
 	Nodes []NextHop
+	// Live, for UDP only, are the nodes that may keep the flows they have.
+	Live []NodeName
 }
 
 // NextHop is a node and its share of new flows, 1 to 256.

@@ -1,0 +1,271 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// statelessPorts says which frontend a pod's port answers for.
+type statelessPorts map[netip.AddrPort]FrontendKey
+
+// edgeJob plans one address of one EdgeService.
+type edgeJob struct {
+	*Planner
+	result  *outcome
+	service *EdgeService
+	taken   statelessPorts
+	use     served
+	// serves is true on an edge that takes this address's traffic from the routers.
+	serves bool
+}
+
+func (p *Planner) planEdgeService(result *outcome, service *EdgeService, taken statelessPorts) {
+	for _, allocation := range service.Addresses {
+		if !p.hasFamily(result, FamilyOf(allocation.Address)) {
+			continue
+		}
+		poolName, pool := p.poolOf(allocation)
+		job := edgeJob{
+			Planner: p, result: result, service: service, taken: taken,
+			use:    served{owner: result.owner, address: allocation.Address, pool: poolName, mode: service.Mode, ownPodsOnly: service.OwnPodsOnly, stateless: service.Stateless},
+			serves: p.site.edge && pool.Nodes.matches(p.self().Labels),
+		}
+		if refusal := Unsupported(p.config.Dataplane, service, job.serves); refusal != "" {
+			result.report(ReasonUnsupported, true, "node %s: %s", p.config.Node, refusal)
+			job.serves = false
+		}
+		if job.serves && service.OwnPodsOnly && len(pool.Advertisements) > 0 &&
+			!slices.ContainsFunc(pool.Advertisements, func(a Advertisement) bool { return !a.Ranges }) {
+			result.report(ReasonNoHostRoutes, true, "EdgesWithPods needs host routes, and pool %s announces only ranges; add an advertisement with routes: Hosts", poolName)
+		}
+		job.planAddress()
+	}
+}
+
+// Unsupported says why a back end cannot give a service what it asks for, or
+// returns "". It may matter whether the node is an edge for the service.
+func Unsupported(dataplane Dataplane, service *EdgeService, edge bool) string {
+	if dataplane != IPTables {
+		return ""
+	}
+	const mend = "; run the agent there with --dataplane nftables"
+	switch {
+	case service.Stateless:
+		return "iptables cannot rewrite untracked packets, which connectionTracking: Disabled needs" + mend
+	case service.Mode == ModeDirect && edge:
+		return "iptables cannot pin flows, which mode Direct needs on an edge" + mend + ", or use mode DNAT"
+	}
+	return ""
+}
+
+// poolOf falls back to host routes from every edge, so that deleting a pool stops no traffic.
+func (p *Planner) poolOf(allocation Allocation) (string, *Pool) {
+	name := allocation.Pool
+	if name == "" {
+		for candidate, pool := range p.pools {
+			if covers(pool.Ranges, allocation.Address) && (name == "" || candidate < name) {
+				name = candidate
+			}
+		}
+	}
+	if pool := p.pools[name]; pool != nil {
+		return name, pool
+	}
+	return name, &Pool{Advertisements: []Advertisement{{}}}
+}
+
+func (j *edgeJob) planAddress() {
+	for _, port := range j.ports() {
+		frontend := &Frontend{
+			FrontendKey: FrontendKey{j.use.address, port.Protocol, port.Port},
+			EndPort:     port.EndPort,
+			Owner:       j.result.owner,
+			Exclusive:   true,
+			Announced:   j.serves,
+			Affinity:    j.service.Affinity,
+		}
+		if frontend.Affinity != 0 {
+			frontend.AffinityGroup = fmt.Sprintf("%s:%d/%s", j.result.owner, port.Port, port.Protocol)
+		}
+		j.restrict(frontend, j.service.SourceRanges)
+		j.planPort(frontend, j.portCandidates(port))
+		if j.serves || j.result.owner.Kind == KindEdgeService || j.deferToProxy(frontend) {
+			j.result.claims = append(j.result.claims, claim{frontend, j.service.Created.Unix(), rankEdge})
+		}
+	}
+	edge := j.result.edgePart()
+	edge.served = append(edge.served, j.use)
+}
+
+// deferToProxy leaves a LoadBalancer Service's address, off the edges, to the
+// service proxy: ours or another. It reports whether the frontend is still needed.
+func (j *edgeJob) deferToProxy(frontend *Frontend) bool {
+	frontend.Inside, frontend.Outside, frontend.Exclusive = nil, nil, false
+	for _, proxied := range j.result.claims {
+		if proxied.FrontendKey == frontend.FrontendKey {
+			frontend.Inside, frontend.Outside, frontend.DropUnserved = proxied.Inside, proxied.Outside, proxied.DropUnserved
+		}
+	}
+	return frontend.FromEdge != nil || len(frontend.Hosted) > 0
+}
+
+func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
+	service := j.service
+	placed := j.onNodes(all)
+	if service.Stateless && !j.takeStatelessPorts(frontend.FrontendKey, placed) {
+		return
+	}
+	reachable := all
+	if service.Mode != ModeMasquerade {
+		reachable = placed
+		j.needRoutes(j.result, placed)
+		if lost := len(all) - len(placed); lost > 0 && j.serves {
+			j.result.report(ReasonEndpointsOffCluster, len(placed) == 0,
+				"%d endpoints are on no node of the cluster and get no traffic; mode Masquerade can reach them", lost)
+		}
+	}
+	fit := reachable
+	if j.serves {
+		j.needProbes(j.result, placed)
+		fit = j.alive(fit)
+	}
+	fit = j.healthy(fit)
+
+	usable := all
+	if j.serves || service.Mode == ModeDirect && len(serving(fit)) > 0 {
+		usable = fit
+	}
+	if frontend.Protocol == UDP {
+		frontend.Live = addrPorts(serving(usable))
+	}
+	j.use.pods = max(j.use.pods, len(j.local(fittest(fit))))
+	j.use.hosted = j.use.hosted || len(j.local(placed)) > 0
+
+	// Traffic from inside the cluster need not cross the edge.
+	frontend.Outside = j.weighted(SourceCluster, usable)
+	switch service.Mode {
+	case ModeDNAT:
+		frontend.Hosted = addrPorts(j.local(placed))
+	case ModeDirect:
+		j.planFromEdge(frontend, fit, j.local(placed))
+	case ModeMasquerade:
+	}
+	if j.serves {
+		frontend.Inside, frontend.Outside = frontend.Outside, nil
+		j.planFromRouter(frontend, fit)
+	}
+}
+
+func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
+	offered, wanted := fit, fittest(fit)
+	if j.service.OwnPodsOnly {
+		// An edge with only terminating pods steps back while another has ready ones.
+		offered, wanted = j.local(fit), j.local(wanted)
+	}
+	// With every weight at 0 the address stays announced, for the flows that are draining.
+	j.use.here = j.use.here || len(wanted) > 0
+
+	switch j.service.Mode {
+	case ModeDNAT:
+		frontend.Outside, frontend.Limits = j.weighted(SourceSteer, offered), j.service.Limits
+	case ModeMasquerade:
+		frontend.Outside, frontend.Limits = j.weighted(SourceMasquerade, offered), j.service.Limits
+	case ModeDirect:
+		j.planSpread(frontend, fit, offered)
+	}
+}
+
+// planSpread is the edge's half of mode Direct.
+func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
+	chosen := j.takingNewFlows(offered)
+	weights := weigh(chosen, j.service.Backends)
+	if len(chosen) == 0 {
+		// The pinned flows still need a route. The workers turn new ones away.
+		chosen = fittest(offered)
+		weights = slices.Repeat([]uint16{1}, len(chosen))
+	}
+	if len(chosen) == 0 {
+		return
+	}
+	// An address has one route, so its first port with endpoints decides for all.
+	if j.use.hops == nil {
+		j.use.hops = nextHops(chosen, weights)
+	}
+	frontend.Stateless, frontend.Spread = j.service.Stateless, &Spread{Nodes: j.use.hops}
+	if frontend.Protocol == UDP {
+		frontend.Spread.Live = nodesOf(serving(fit))
+	}
+}
+
+// planFromEdge is the worker's half of mode Direct. A pod's weight is the one
+// that the edges counted for it, so the two tiers multiply to its backend's share.
+func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
+	if j.service.OwnPodsOnly {
+		fit = j.local(fit)
+	}
+	everywhere := j.takingNewFlows(fit)
+	if len(everywhere) == 0 || Unsupported(j.config.Dataplane, j.service, false) != "" {
+		return
+	}
+	var chosen []candidate
+	var weights []uint16
+	for i, weight := range weigh(everywhere, j.service.Backends) {
+		if everywhere[i].node == j.config.Node {
+			chosen, weights = append(chosen, everywhere[i]), append(weights, weight)
+		}
+	}
+	if len(chosen) == 0 {
+		// An edge may hear later than this node that its pods take no more flows.
+		chosen, weights = fittest(own), nil
+	}
+	if frontend.FromEdge = j.pick(SourceKeep, chosen, weights); frontend.FromEdge != nil {
+		frontend.Stateless, frontend.Limits = j.service.Stateless, j.service.Limits
+	}
+}
+
+func (j *edgeJob) takingNewFlows(all []candidate) []candidate {
+	return fittest(filter(all, func(c candidate) bool { return j.service.Backends[c.backend].Weight > 0 }))
+}
+
+func (j *edgeJob) weighted(source SourcePolicy, all []candidate) *Pick {
+	chosen := j.takingNewFlows(all)
+	return j.pick(source, chosen, weigh(chosen, j.service.Backends))
+}
+
+func (j *edgeJob) takeStatelessPorts(key FrontendKey, placed []candidate) bool {
+	for _, c := range placed {
+		if holder, taken := j.taken[c.AddrPort]; taken && holder != key {
+			j.result.report(ReasonStatelessPortTaken, true,
+				"pod port %s already answers untracked for %s; give this service another target port", c.AddrPort, holder)
+			return false
+		}
+	}
+	for _, c := range placed {
+		j.taken[c.AddrPort] = key
+	}
+	return true
+}
+
+// healthy asks for the candidates' checks and leaves out those that fail. An
+// edge checks them all. In mode Direct a worker chooses too, so it checks its own.
+func (j *edgeJob) healthy(all []candidate) []candidate {
+	if j.service.HealthCheck == nil || !j.serves && j.service.Mode != ModeDirect {
+		return all
+	}
+	edge := j.result.edgePart()
+	kept := filter(all, func(c candidate) bool {
+		if c.state == NotReady || !c.check.Target.IsValid() || !j.serves && c.node != j.config.Node {
+			return true
+		}
+		edge.checks = append(edge.checks, c.check)
+		return !j.failing[c.check]
+	})
+	if len(kept) == len(all) || len(j.takingNewFlows(kept)) > 0 {
+		return kept
+	}
+	if j.serves {
+		j.result.report(ReasonAllChecksFail, false, "every endpoint fails its health check, so all of them get traffic; look at the pods and at spec.healthCheck")
+	}
+	return all
+}

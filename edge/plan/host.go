@@ -1,0 +1,293 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"go4.org/netipx"
+)
+
+// Routes is all that the kernel's routing should have.
+type Routes struct {
+	// Tunnel is Rules.Host.Tunnel. If it is nil there should be nothing.
+	Tunnel *Tunnel
+	// PodRanges and Pods say which node holds an address; it may be this one.
+	// Pods lists only the endpoints that PodRanges would send elsewhere.
+	PodRanges map[netip.Prefix]NodeName
+	Pods      map[netip.Addr]NodeName
+	// Direct holds the multipath routes.
+	Direct map[netip.Addr][]NextHop
+	// Return says which edge takes the replies of each edge's flows.
+	Return map[EdgeID]NodeName
+}
+
+// site is what the plan of a plain Service takes from the node.
+type site struct {
+	edge bool
+	// reachable is true if any edge may announce the Service CIDRs; exposed, if this one does.
+	reachable bool
+	exposed   bool
+	zone      string
+	addresses []netip.Addr
+	nodePorts []netip.Addr
+}
+
+// VXLAN adds an outer IP header, UDP, its own header and an Ethernet header.
+const (
+	tunnelOverheadIPv4 = 50
+	tunnelOverheadIPv6 = 70
+)
+
+// TunnelMTU returns the MTU of TunnelDevice over an uplink.
+func TunnelMTU(uplinkMTU int, underlay netip.Addr) int {
+	if underlay.Is4() {
+		return uplinkMTU - tunnelOverheadIPv4
+	}
+	return uplinkMTU - tunnelOverheadIPv6
+}
+
+func (p *Planner) self() *Node {
+	if self := p.nodes[p.config.Node]; self != nil {
+		return self
+	}
+	return &Node{}
+}
+
+func (p *Planner) updateHost(change *Change) {
+	tunnel := p.tunnel()
+	next := site{edge: tunnel != nil && tunnel.Edge, zone: p.self().Zone, addresses: p.self().Addresses, nodePorts: p.nodePortAddresses()}
+	next.exposed = next.edge && slices.ContainsFunc(p.ownRouters(), func(r *Router) bool { return r.ServiceRanges != nil })
+	for _, router := range p.routers {
+		next.reachable = next.reachable || router.ServiceRanges != nil
+	}
+	if !reflect.DeepEqual(next, p.site) || next.reachable {
+		for name := range p.services {
+			p.stale[Owner{KindService, name}] = struct{}{}
+		}
+	}
+	for owner := range p.edgeServices {
+		p.stale[owner] = struct{}{}
+	}
+	p.site = next
+
+	host := Host{
+		Name:          p.config.Node,
+		Marks:         p.config.Marks,
+		HashSeed:      p.config.HashSeed,
+		Families:      p.config.Families,
+		LocalPods:     Disjoint(p.config.ClusterCIDRs),
+		MasqueradeAll: p.config.MasqueradeAll,
+		Unused:        p.unusedRanges(),
+		Tunnel:        tunnel,
+	}
+	if len(host.LocalPods) == 0 {
+		host.LocalPods = Disjoint(p.self().PodRanges)
+	}
+	change.Rules.Host = !reflect.DeepEqual(host, p.plan.Rules.Host)
+	p.plan.Rules.Host = host
+
+	routes := &p.plan.Routes
+	podRanges, returns := p.podRanges(), p.returnPaths(tunnel)
+	change.Topology = !reflect.DeepEqual(tunnel, routes.Tunnel) || !maps.Equal(podRanges, routes.PodRanges) || !maps.Equal(returns, routes.Return)
+	routes.Tunnel, routes.PodRanges, routes.Return = tunnel, podRanges, returns
+	change.Served, change.Probes = true, true
+}
+
+func (p *Planner) tunnel() *Tunnel {
+	self := p.self()
+	if len(self.Addresses) == 0 || p.machine.UplinkMTU == 0 {
+		return nil
+	}
+	tunnel := &Tunnel{Address: self.Addresses[0], Port: p.config.TunnelPort, Native: p.config.Native, Edge: self.ID != 0}
+	cluster := slices.Clone(p.config.ClusterCIDRs)
+	anyEdge, allNative := tunnel.Edge, p.config.Native
+	for _, name := range slices.Sorted(maps.Keys(p.nodes)) {
+		node := p.nodes[name]
+		cluster = append(cluster, node.PodRanges...)
+		for _, address := range node.Addresses {
+			cluster = append(cluster, HostPrefix(address))
+		}
+		peer := Peer{Name: name, ID: node.ID, Underlay: ofFamily(node.Addresses, FamilyOf(tunnel.Address)), IPv4: ofFamily(node.Addresses, IPv4)}
+		if name == p.config.Node || !peer.Underlay.IsValid() || peer.Underlay == tunnel.Address {
+			continue
+		}
+		if peer.ID > p.config.Marks.MaxEdgeID() {
+			peer.ID = 0 // that edge reports the misfit itself, and announces nothing
+		}
+		peer.Native = p.config.Native && node.Native && covers(p.machine.OnLink, peer.Underlay)
+		anyEdge, allNative = anyEdge || peer.ID != 0, allNative && peer.Native
+		tunnel.Peers = append(tunnel.Peers, peer)
+	}
+	if !anyEdge {
+		return nil
+	}
+	tunnel.Edge = tunnel.Edge && self.ID <= p.config.Marks.MaxEdgeID()
+	tunnel.Cluster = Disjoint(cluster)
+	tunnel.MTU = TunnelMTU(p.machine.UplinkMTU, tunnel.Address)
+	if allNative {
+		tunnel.MTU = p.machine.UplinkMTU
+	}
+	return tunnel
+}
+
+// Peer returns the named peer.
+func (t *Tunnel) Peer(name NodeName) (Peer, bool) {
+	at, found := slices.BinarySearchFunc(t.Peers, name, func(p Peer, name NodeName) int { return cmp.Compare(p.Name, name) })
+	if !found {
+		return Peer{}, false
+	}
+	return t.Peers[at], true
+}
+
+// Edges returns the peers that are edges.
+func (t *Tunnel) Edges() []Peer {
+	return filter(t.Peers, func(p Peer) bool { return p.ID != 0 })
+}
+
+// DirectDevice returns the device of the multipath routes. A pin can change a
+// packet's MAC but not its device, so all next hops must use the same one.
+func (t *Tunnel) DirectDevice() string {
+	if t.Native && !slices.ContainsFunc(t.Peers, func(p Peer) bool { return !p.Native }) {
+		return NativeDevice
+	}
+	return TunnelDevice
+}
+
+func (p *Planner) podRanges() map[netip.Prefix]NodeName {
+	ranges := map[netip.Prefix]NodeName{}
+	for name, node := range p.nodes {
+		for _, prefix := range node.PodRanges {
+			if holder, taken := ranges[prefix]; !taken || name < holder {
+				ranges[prefix] = name
+			}
+		}
+	}
+	return ranges
+}
+
+// returnPaths gives the replies of a dead or drained edge to another, which
+// has copies of its flows. With none to give them to, they stay.
+func (p *Planner) returnPaths(tunnel *Tunnel) map[EdgeID]NodeName {
+	if tunnel == nil {
+		return nil
+	}
+	edges := tunnel.Edges()
+	alive := filter(edges, func(e Peer) bool { return !p.dead[e.Name] })
+	fit := filter(alive, func(e Peer) bool { return !p.nodes[e.Name].Drained })
+	if len(fit) == 0 {
+		fit = alive
+	}
+	paths := map[EdgeID]NodeName{}
+	for _, edge := range edges {
+		paths[edge.ID] = edge.Name
+		if len(fit) > 0 && !slices.Contains(fit, edge) {
+			// By MAC, so that the workers share the load among the edges that are left.
+			paths[edge.ID] = fit[(int(edge.ID)+int(p.config.Node.MAC()[5]))%len(fit)].Name
+		}
+	}
+	return paths
+}
+
+func (p *Planner) nodePortAddresses() []netip.Addr {
+	if len(p.config.NodePortRanges) == 0 {
+		return p.self().Addresses
+	}
+	return filter(p.machine.Addresses, func(a netip.Addr) bool { return covers(p.config.NodePortRanges, a) })
+}
+
+func (p *Planner) unusedRanges() []netip.Prefix {
+	var ranges []netip.Prefix
+	if p.config.ServiceProxy || p.site.exposed {
+		ranges = slices.Clone(p.serviceRanges)
+	}
+	if p.site.edge {
+		for _, pool := range p.pools {
+			if pool.Nodes.matches(p.self().Labels) && slices.ContainsFunc(pool.Advertisements, func(a Advertisement) bool { return a.Ranges }) {
+				ranges = append(ranges, pool.Ranges...)
+			}
+		}
+	}
+	return Disjoint(ranges)
+}
+
+// Probes returns the nodes to watch: every edge, and on an edge every node that holds an endpoint.
+func (p *Planner) Probes() []Probe {
+	tunnel := p.plan.Routes.Tunnel
+	if tunnel == nil {
+		return nil
+	}
+	var probes []Probe
+	for _, peer := range tunnel.Peers {
+		if peer.ID == 0 && p.tally.nodes[peer.Name] == 0 {
+			continue
+		}
+		probe := Probe{Node: peer.Name, Address: peer.Underlay, Device: peer.Device()}
+		if !peer.Underlay.Is4() {
+			probe.Address = peer.Name.MAC().LinkLocal()
+		}
+		probes = append(probes, probe)
+	}
+	return probes
+}
+
+// CutOff reports whether this edge reaches none of the nodes that hold endpoints.
+func (p *Planner) CutOff() bool {
+	for name := range p.tally.nodes {
+		if !p.dead[name] {
+			return false
+		}
+	}
+	return len(p.tally.nodes) > 0
+}
+
+// LinkLocal returns the IPv6 address that the node with this MAC has on edgelb's devices.
+func (m MAC) LinkLocal() netip.Addr {
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 0x02, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
+}
+
+// Disjoint returns the fewest sorted prefixes that cover the given ones.
+func Disjoint(prefixes []netip.Prefix) []netip.Prefix {
+	if len(prefixes) == 0 {
+		return nil
+	}
+	var builder netipx.IPSetBuilder
+	for _, prefix := range prefixes {
+		builder.AddPrefix(prefix)
+	}
+	set, _ := builder.IPSet() // it fails only on an invalid prefix, which it leaves out
+	return set.Prefixes()
+}
+
+// HostPrefix returns the prefix that holds only the address.
+func HostPrefix(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
+
+// PrefixesOf returns the prefixes of one family.
+func PrefixesOf(prefixes []netip.Prefix, family Family) []netip.Prefix {
+	return filter(prefixes, func(p netip.Prefix) bool { return FamilyOf(p.Addr()) == family })
+}
+
+func covers(prefixes []netip.Prefix, address netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(address) })
+}
+
+func ofFamily(addresses []netip.Addr, family Family) netip.Addr {
+	for _, address := range addresses {
+		if FamilyOf(address) == family {
+			return address
+		}
+	}
+	return netip.Addr{}
+}
+
+func filter[T any](items []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}

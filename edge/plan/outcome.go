@@ -1,0 +1,206 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+)
+
+// outcome is what one object asks of this node.
+type outcome struct {
+	owner      Owner
+	claims     []claim
+	healthPort HealthPort
+	problems   []Problem
+	// edge is nil for most plain Services.
+	edge *edgeOutcome
+}
+
+type edgeOutcome struct {
+	served []served
+	// strays are the endpoints that their node's pod ranges do not cover.
+	strays []stray
+	// nodes hold endpoints, so an edge probes them.
+	nodes  []NodeName
+	checks []Check
+}
+
+type stray struct {
+	address netip.Addr
+	node    NodeName
+}
+
+// served is one service's use of an address.
+type served struct {
+	owner   Owner
+	address netip.Addr
+	pool    string
+	mode    Mode
+	// here is true on an edge that forwards the address to at least one endpoint.
+	here bool
+	// pods counts this node's endpoints that take new flows; hosted is true if it has any at all.
+	pods        int
+	hosted      bool
+	ownPodsOnly bool
+	stateless   bool
+	hops        []NextHop
+}
+
+func (o *outcome) empty() bool {
+	return len(o.claims) == 0 && len(o.problems) == 0 && o.edge == nil && o.healthPort.Port == 0
+}
+
+func (o *outcome) edgePart() *edgeOutcome {
+	if o.edge == nil {
+		o.edge = &edgeOutcome{}
+	}
+	return o.edge
+}
+
+// Problem is trouble with one service on this node.
+type Problem struct {
+	Owner   Owner
+	Reason  Reason
+	Message string
+	// Blocking is true if this node does not serve the service, or a port of it.
+	Blocking bool
+}
+
+// Reason is a Problem's cause, fit for a condition or an event.
+type Reason string
+
+// The reasons.
+const (
+	ReasonInvalid             Reason = "InvalidService"
+	ReasonConflict            Reason = "AddressConflict"
+	ReasonUnsupported         Reason = "UnsupportedByDataplane"
+	ReasonFamilyMissing       Reason = "FamilyMissing"
+	ReasonEndpointsOffCluster Reason = "EndpointsOutsideCluster"
+	ReasonAllChecksFail       Reason = "AllEndpointsUnhealthy"
+	ReasonNoCheckPort         Reason = "HealthCheckPortNotFound"
+	ReasonStatelessPortTaken  Reason = "StatelessPortTaken"
+	ReasonNoHostRoutes        Reason = "NoHostRoutes"
+)
+
+func (o *outcome) report(reason Reason, blocking bool, format string, args ...any) {
+	if !slices.ContainsFunc(o.problems, func(p Problem) bool { return p.Reason == reason }) {
+		o.problems = append(o.problems, Problem{o.owner, reason, fmt.Sprintf(format, args...), blocking})
+	}
+}
+
+// tally adds up the outcomes.
+type tally struct {
+	served   map[netip.Addr][]served
+	strays   map[netip.Addr][]NodeName
+	nodes    map[NodeName]int
+	checks   map[Check]int
+	problems map[Owner][]Problem
+	touched  map[netip.Addr]struct{}
+}
+
+func newTally() tally {
+	return tally{
+		served:   map[netip.Addr][]served{},
+		strays:   map[netip.Addr][]NodeName{},
+		nodes:    map[NodeName]int{},
+		checks:   map[Check]int{},
+		problems: map[Owner][]Problem{},
+		touched:  map[netip.Addr]struct{}{},
+	}
+}
+
+func (t *tally) replace(old, next *outcome, change *Change) {
+	if !slices.Equal(old.problems, next.problems) {
+		storeList(t.problems, next.owner, next.problems)
+		change.Problems = true
+	}
+	if old.edge == nil && next.edge == nil {
+		return
+	}
+	before, after := cmp.Or(old.edge, &edgeOutcome{}), cmp.Or(next.edge, &edgeOutcome{})
+	change.Probes = recount(t.nodes, before.nodes, after.nodes) || change.Probes
+	change.Checks = recount(t.checks, before.checks, after.checks) || change.Checks
+	if !reflect.DeepEqual(before.served, after.served) {
+		change.Served = true
+		for _, use := range before.served {
+			storeList(t.served, use.address, slices.DeleteFunc(t.served[use.address], func(s served) bool { return s.owner == use.owner }))
+			t.touched[use.address] = struct{}{}
+		}
+		for _, use := range after.served {
+			t.served[use.address] = append(t.served[use.address], use)
+			slices.SortFunc(t.served[use.address], func(a, b served) int { return a.owner.compare(b.owner) })
+			t.touched[use.address] = struct{}{}
+		}
+	}
+	for _, pod := range before.strays {
+		at := slices.Index(t.strays[pod.address], pod.node)
+		storeList(t.strays, pod.address, slices.Delete(t.strays[pod.address], at, at+1))
+		t.touched[pod.address] = struct{}{}
+	}
+	for _, pod := range after.strays {
+		t.strays[pod.address] = append(t.strays[pod.address], pod.node)
+		t.touched[pod.address] = struct{}{}
+	}
+}
+
+// recount moves the counts from one list to another, and reports whether a key came or went.
+func recount[K comparable](counts map[K]int, before, after []K) (changed bool) {
+	for _, key := range after {
+		counts[key]++
+		changed = changed || counts[key] == 1
+	}
+	for _, key := range before {
+		if counts[key]--; counts[key] == 0 {
+			delete(counts, key)
+			changed = true
+		}
+	}
+	return changed
+}
+
+func (t *tally) settle(routes *Routes, change *Change) {
+	for address := range t.touched {
+		var node NodeName
+		if nodes := t.strays[address]; len(nodes) > 0 {
+			node = slices.Min(nodes)
+		}
+		var hops []NextHop
+		if uses := t.served[address]; len(uses) > 0 {
+			hops = uses[0].hops
+		}
+		if node == routes.Pods[address] && slices.Equal(hops, routes.Direct[address]) {
+			continue
+		}
+		change.Addresses = append(change.Addresses, address)
+		storeList(routes.Direct, address, hops)
+		routes.Pods[address] = node
+		if node == "" {
+			delete(routes.Pods, address)
+		}
+	}
+	t.touched = map[netip.Addr]struct{}{}
+}
+
+// Checks returns the health checks that this node should run.
+func (p *Planner) Checks() []Check { return slices.Collect(maps.Keys(p.tally.checks)) }
+
+// Problems returns all trouble on this node, what blocks a service first.
+func (p *Planner) Problems() []Problem {
+	problems := p.claims.conflicts(p.plan.Rules.Frontends)
+	for _, list := range p.tally.problems {
+		problems = append(problems, list...)
+	}
+	slices.SortFunc(problems, func(a, b Problem) int {
+		if a.Blocking != b.Blocking {
+			if a.Blocking {
+				return -1
+			}
+			return 1
+		}
+		return cmp.Or(a.Owner.compare(b.Owner), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message))
+	})
+	return slices.CompactFunc(problems, func(a, b Problem) bool { return a.Owner == b.Owner && a.Reason == b.Reason })
+}

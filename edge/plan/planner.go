@@ -1,0 +1,294 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+)
+
+// Planner turns cluster objects into a Plan. Its Set methods take nil for a
+// deleted object and only note what is out of date; Update does the work, for
+// the services that were touched. It is not safe for concurrent use.
+type Planner struct {
+	config Config
+
+	services      map[ObjectName]*Service
+	slices        map[ObjectName][]namedSlice
+	edgeServices  map[Owner]*EdgeService
+	backendOf     map[ObjectName][]Owner
+	nodes         map[NodeName]*Node
+	pools         map[string]*Pool
+	routers       map[string]*Router
+	serviceRanges []netip.Prefix
+	machine       Machine
+	dead          map[NodeName]bool
+	failing       map[Check]bool
+
+	stale     map[Owner]struct{}
+	hostStale bool
+	site      site
+	outcomes  map[Owner]*outcome
+	stateless map[Owner]struct{}
+	claims    claimTable
+	tally     tally
+	plan      Plan
+}
+
+type namedSlice struct {
+	name string
+	*Slice
+}
+
+// Plan is all that the node should have, but for its announcements: see Planner.Sessions.
+type Plan struct {
+	Rules  Rules
+	Routes Routes
+	// HealthPorts answer the health checks of outside load balancers.
+	HealthPorts map[ObjectName]HealthPort
+}
+
+// HealthPort is a Service's healthCheckNodePort and its ready endpoints on this node.
+type HealthPort struct {
+	Port  uint16
+	Ready int
+}
+
+// Change names the parts of the Plan that Update altered.
+type Change struct {
+	Rules RulesChange
+	// Topology covers Routes.Tunnel, Routes.PodRanges and Routes.Return.
+	Topology bool
+	// Addresses are the keys that changed in Routes.Pods and Routes.Direct.
+	Addresses []netip.Addr
+	// Served covers Sessions, Served and Replication.
+	Served      bool
+	Probes      bool
+	Checks      bool
+	HealthPorts bool
+	Problems    bool
+}
+
+// New returns a Planner for an empty cluster.
+func New(config Config) *Planner {
+	return &Planner{
+		config:       config,
+		services:     map[ObjectName]*Service{},
+		slices:       map[ObjectName][]namedSlice{},
+		edgeServices: map[Owner]*EdgeService{},
+		backendOf:    map[ObjectName][]Owner{},
+		nodes:        map[NodeName]*Node{},
+		pools:        map[string]*Pool{},
+		routers:      map[string]*Router{},
+		stale:        map[Owner]struct{}{},
+		hostStale:    true,
+		outcomes:     map[Owner]*outcome{},
+		stateless:    map[Owner]struct{}{},
+		claims:       newClaimTable(),
+		tally:        newTally(),
+		plan: Plan{
+			Rules:       Rules{Frontends: map[FrontendKey]*Frontend{}},
+			Routes:      Routes{Pods: map[netip.Addr]NodeName{}, Direct: map[netip.Addr][]NextHop{}},
+			HealthPorts: map[ObjectName]HealthPort{},
+		},
+	}
+}
+
+// Plan returns the plan as of the last Update, which alters it in place.
+func (p *Planner) Plan() *Plan { return &p.plan }
+
+// SetService records a Service.
+func (p *Planner) SetService(name ObjectName, service *Service) {
+	if store(p.services, name, service) {
+		p.touchService(name)
+	}
+}
+
+// SetSlice records one of a Service's EndpointSlices.
+func (p *Planner) SetSlice(service ObjectName, name string, slice *Slice) {
+	list := slices.DeleteFunc(p.slices[service], func(s namedSlice) bool { return s.name == name })
+	if slice != nil {
+		list = append(list, namedSlice{name, slice})
+		slices.SortFunc(list, func(a, b namedSlice) int { return cmp.Compare(a.name, b.name) })
+	}
+	storeList(p.slices, service, list)
+	p.touchService(service)
+}
+
+// SetEdgeService records an EdgeService, or the edge's side of a LoadBalancer Service.
+func (p *Planner) SetEdgeService(owner Owner, service *EdgeService) {
+	old := p.edgeServices[owner]
+	if !store(p.edgeServices, owner, service) {
+		return
+	}
+	p.stale[owner] = struct{}{}
+	if old != nil {
+		for _, backend := range old.Backends {
+			name := ObjectName{owner.Namespace, backend.Service}
+			storeList(p.backendOf, name, slices.DeleteFunc(p.backendOf[name], func(o Owner) bool { return o == owner }))
+		}
+	}
+	if service != nil {
+		for _, backend := range service.Backends {
+			name := ObjectName{owner.Namespace, backend.Service}
+			p.backendOf[name] = append(p.backendOf[name], owner)
+		}
+		if service.Stateless {
+			p.stateless[owner] = struct{}{}
+		}
+	}
+}
+
+// SetNode records a node, this one or another.
+func (p *Planner) SetNode(name NodeName, node *Node) {
+	p.hostStale = store(p.nodes, name, node) || p.hostStale
+}
+
+// SetPool records an EdgePool.
+func (p *Planner) SetPool(name string, pool *Pool) {
+	p.hostStale = store(p.pools, name, pool) || p.hostStale
+}
+
+// SetRouter records an EdgePeer.
+func (p *Planner) SetRouter(name string, router *Router) {
+	p.hostStale = store(p.routers, name, router) || p.hostStale
+}
+
+// SetServiceRanges records the cluster's Service CIDRs.
+func (p *Planner) SetServiceRanges(ranges []netip.Prefix) {
+	if ranges = Disjoint(ranges); !slices.Equal(ranges, p.serviceRanges) {
+		p.serviceRanges, p.hostStale = ranges, true
+	}
+}
+
+// SetMachine records this node's addresses and uplink.
+func (p *Planner) SetMachine(machine Machine) {
+	if !reflect.DeepEqual(machine, p.machine) {
+		p.machine, p.hostStale = machine, true
+	}
+}
+
+// SetDead records the nodes that answer no Probe.
+func (p *Planner) SetDead(dead map[NodeName]bool) {
+	if !maps.Equal(dead, p.dead) {
+		p.dead, p.hostStale = dead, true
+	}
+}
+
+// SetFailing records the Checks that fail.
+func (p *Planner) SetFailing(failing map[Check]bool) {
+	if maps.Equal(failing, p.failing) {
+		return
+	}
+	for owner := range p.edgeServices {
+		if planned := p.outcomes[owner]; planned != nil && planned.edge != nil &&
+			slices.ContainsFunc(planned.edge.checks, func(c Check) bool { return failing[c] != p.failing[c] }) {
+			p.stale[owner] = struct{}{}
+		}
+	}
+	p.failing = failing
+}
+
+func (p *Planner) touchService(name ObjectName) {
+	p.stale[Owner{KindService, name}] = struct{}{}
+	for _, owner := range p.backendOf[name] {
+		p.stale[owner] = struct{}{}
+	}
+}
+
+// Update brings the Plan up to date.
+func (p *Planner) Update() Change {
+	var change Change
+	if p.hostStale {
+		p.hostStale = false
+		p.updateHost(&change)
+	}
+	p.updateStateless(&change)
+	for owner := range p.stale {
+		p.replace(owner, p.planOwner(owner, nil), &change)
+	}
+	p.stale = map[Owner]struct{}{}
+	p.claims.settle(p.plan.Rules.Frontends, &change)
+	p.tally.settle(&p.plan.Routes, &change)
+	return change
+}
+
+// updateStateless plans the stateless services together, oldest first, because
+// a pod's port can answer for only one of them.
+func (p *Planner) updateStateless(change *Change) {
+	owners := slices.Collect(maps.Keys(p.stateless))
+	if !slices.ContainsFunc(owners, func(o Owner) bool { _, stale := p.stale[o]; return stale }) {
+		return
+	}
+	created := func(o Owner) time.Time {
+		if service := p.edgeServices[o]; service != nil {
+			return service.Created
+		}
+		return time.Time{}
+	}
+	slices.SortFunc(owners, func(a, b Owner) int { return cmp.Or(created(a).Compare(created(b)), a.compare(b)) })
+	taken := statelessPorts{}
+	for _, owner := range owners {
+		p.replace(owner, p.planOwner(owner, taken), change)
+		delete(p.stale, owner)
+		if service := p.edgeServices[owner]; service == nil || !service.Stateless {
+			delete(p.stateless, owner)
+		}
+	}
+}
+
+func (p *Planner) planOwner(owner Owner, taken statelessPorts) *outcome {
+	result := &outcome{owner: owner}
+	if service := p.services[owner.ObjectName]; owner.Kind == KindService && service != nil && service.Proxied {
+		p.planService(result, service)
+	}
+	if service := p.edgeServices[owner]; service != nil {
+		p.planEdgeService(result, service, taken)
+	}
+	return result
+}
+
+func (p *Planner) replace(owner Owner, next *outcome, change *Change) {
+	old := cmp.Or(p.outcomes[owner], &outcome{owner: owner})
+	if reflect.DeepEqual(old, next) {
+		return
+	}
+	p.claims.replace(old.claims, next.claims)
+	p.tally.replace(old, next, change)
+	if old.healthPort != next.healthPort {
+		change.HealthPorts = true
+		p.plan.HealthPorts[owner.ObjectName] = next.healthPort
+		if next.healthPort.Port == 0 {
+			delete(p.plan.HealthPorts, owner.ObjectName)
+		}
+	}
+	p.outcomes[owner] = next
+	if next.empty() {
+		delete(p.outcomes, owner)
+	}
+}
+
+func (o Owner) compare(other Owner) int {
+	return cmp.Or(cmp.Compare(o.Namespace, other.Namespace), cmp.Compare(o.Name, other.Name), cmp.Compare(o.Kind, other.Kind))
+}
+
+// store sets or deletes a key, and reports whether that changed anything.
+func store[K comparable, V any](objects map[K]*V, key K, value *V) bool {
+	if reflect.DeepEqual(objects[key], value) {
+		return false
+	}
+	objects[key] = value
+	if value == nil {
+		delete(objects, key)
+	}
+	return true
+}
+
+func storeList[K comparable, V any](lists map[K][]V, key K, list []V) {
+	lists[key] = list
+	if len(list) == 0 {
+		delete(lists, key)
+	}
+}

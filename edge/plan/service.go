@@ -1,0 +1,132 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// planService follows the Kubernetes Service API.
+func (p *Planner) planService(result *outcome, service *Service) {
+	if !p.config.ServiceProxy && !p.site.reachable {
+		return
+	}
+	if service.Invalid != "" {
+		result.report(ReasonInvalid, false, "%s", service.Invalid)
+	}
+	readyHere := map[Family]map[netip.Addr]bool{}
+	for _, clusterIP := range service.ClusterIPs {
+		family := FamilyOf(clusterIP)
+		if !p.hasFamily(result, family) {
+			continue
+		}
+		for _, port := range service.Ports {
+			all := p.candidates(result.owner.ObjectName, family, namedPort(port.Name, port.Protocol))
+			base := Frontend{FrontendKey: FrontendKey{clusterIP, port.Protocol, port.Port}, Owner: result.owner, Affinity: service.Affinity}
+			if service.Affinity != 0 {
+				base.AffinityGroup = fmt.Sprintf("%s:%d/%s", result.owner, port.Port, port.Protocol)
+			}
+			if port.Protocol == UDP {
+				base.Live = addrPorts(serving(all))
+			}
+			p.planClusterIP(result, service, base, all)
+			if !p.config.ServiceProxy {
+				continue
+			}
+			p.planExternal(result, service, port, base, all)
+			if service.HealthCheckNodePort != 0 {
+				if readyHere[family] == nil {
+					readyHere[family] = map[netip.Addr]bool{}
+				}
+				for _, c := range p.local(all) {
+					if c.state == Ready {
+						readyHere[family][c.Addr()] = true
+					}
+				}
+				result.healthPort = HealthPort{service.HealthCheckNodePort, max(len(readyHere[IPv4]), len(readyHere[IPv6]))}
+			}
+		}
+	}
+}
+
+func (p *Planner) hasFamily(result *outcome, family Family) bool {
+	has := slices.Contains(p.config.Families, family)
+	if !has {
+		result.report(ReasonFamilyMissing, true, "the kernel of node %s has no %s; enable it there", p.config.Node, family)
+	}
+	return has
+}
+
+func (p *Planner) planClusterIP(result *outcome, service *Service, frontend Frontend, all []candidate) {
+	chosen := p.nearest(all)
+	if service.InternalLocal {
+		frontend.DropUnserved = len(chosen) > 0
+		chosen = fittest(p.local(all))
+	}
+	frontend.Exclusive = true
+	frontend.Outside = p.pick(SourceCluster, chosen, nil)
+
+	// A Service that is kept to its node is not offered outside the cluster.
+	if p.site.reachable && covers(p.serviceRanges, frontend.Address) {
+		var placed []candidate
+		if !service.InternalLocal {
+			placed = p.onNodes(all)
+		}
+		p.needRoutes(result, placed)
+		frontend.Hosted = addrPorts(p.local(placed))
+		if p.site.exposed {
+			p.needProbes(result, placed)
+			frontend.Announced = true
+			frontend.Inside, frontend.Outside = frontend.Outside, p.pick(SourceSteer, fittest(p.alive(placed)), nil)
+		}
+	}
+	if p.config.ServiceProxy || frontend.Announced || len(frontend.Hosted) > 0 {
+		result.claims = append(result.claims, claim{&frontend, service.Created.Unix(), rankClusterIP})
+	}
+}
+
+func (p *Planner) planExternal(result *outcome, service *Service, port ServicePort, base Frontend, all []candidate) {
+	if port.NodePort == 0 && len(service.ExternalIPs) == 0 && len(service.LoadBalancerIPs) == 0 {
+		return
+	}
+	anywhere := p.nearest(all)
+	base.Outside = p.pick(SourceMasquerade, anywhere, nil)
+	if service.ExternalLocal {
+		base.Inside = p.pick(SourceCluster, anywhere, nil)
+		base.Outside = p.pick(SourceKeep, fittest(p.local(all)), nil)
+		base.DropUnserved = len(anywhere) > 0
+	}
+	family := FamilyOf(base.Address)
+	add := func(addresses []netip.Addr, number uint16, rank rank) {
+		for _, address := range addresses {
+			if FamilyOf(address) != family {
+				continue
+			}
+			frontend := base
+			frontend.Address, frontend.Port = address, number
+			if rank == rankLoadBalancer {
+				p.restrict(&frontend, service.SourceRanges)
+			}
+			result.claims = append(result.claims, claim{&frontend, service.Created.Unix(), rank})
+		}
+	}
+	if port.NodePort != 0 {
+		add(p.site.nodePorts, port.NodePort, rankNodePort)
+	}
+	add(service.LoadBalancerIPs, port.Port, rankLoadBalancer)
+	add(service.ExternalIPs, port.Port, rankExternalIP)
+}
+
+// restrict applies source ranges. Ranges of one family only leave the other closed.
+func (p *Planner) restrict(frontend *Frontend, ranges []netip.Prefix) {
+	if len(ranges) == 0 {
+		return
+	}
+	family := FamilyOf(frontend.Address)
+	ranges = PrefixesOf(ranges, family)
+	// A node that holds the address itself sends from it.
+	if covers(ranges, ofFamily(p.site.addresses, family)) {
+		ranges = append(ranges, HostPrefix(frontend.Address))
+	}
+	frontend.Restricted, frontend.SourceRanges = true, Disjoint(ranges)
+}

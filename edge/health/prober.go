@@ -1,0 +1,184 @@
+// Package health finds out which nodes and endpoints answer, without the API server.
+package health
+
+import (
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// A node is dead 600 to 750 ms after its last answer.
+const (
+	probeInterval = 150 * time.Millisecond
+	missesToDie   = 4
+	answersToLive = 3
+)
+
+// Prober sends echoes that the kernels of other nodes answer, so a node whose
+// agent is restarting stays alive. It counts unanswered echoes, not time: an
+// agent that was starved or paused has sent none and blames no one.
+type Prober struct {
+	log     *slog.Logger
+	changed func()
+	echo    *echoSockets
+	wake    chan struct{}
+	stop    chan struct{}
+	done    chan struct{}
+
+	mu      sync.Mutex
+	targets map[token]*target
+}
+
+// token is an echo's payload. It names the target, and a stranger cannot guess it.
+type token uint64
+
+type target struct {
+	plan.Probe
+	liveness
+}
+
+// liveness is the verdict on one target.
+type liveness struct {
+	sent, answered  bool // in the current round
+	misses, answers int  // in a row
+	dead            bool
+}
+
+// endRound judges the current round and reports whether the verdict changed.
+func (l *liveness) endRound() bool {
+	wasDead := l.dead
+	switch {
+	case l.answered:
+		l.misses = 0
+		l.answers++
+		l.dead = l.dead && l.answers < answersToLive
+	case l.sent:
+		l.answers = 0
+		l.misses++
+		l.dead = l.dead || l.misses >= missesToDie
+	}
+	l.sent, l.answered = false, false
+	return l.dead != wasDead
+}
+
+// NewProber starts a prober with no targets. It calls changed, which must not
+// block, whenever the result of Dead changes by a verdict.
+func NewProber(log *slog.Logger, changed func()) (*Prober, error) {
+	echo, err := openEchoSockets()
+	if err != nil {
+		return nil, err
+	}
+	p := &Prober{
+		log: log, changed: changed, echo: echo,
+		wake: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{}),
+	}
+	go p.run()
+	return p, nil
+}
+
+// Set replaces the targets. A new one starts alive, unless its node is known to be dead.
+func (p *Prober) Set(probes []plan.Probe) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	known := make(map[plan.Probe]token, len(p.targets))
+	for id, t := range p.targets {
+		known[t.Probe] = id
+	}
+	dead := p.deadLocked()
+	targets := make(map[token]*target, len(probes))
+	for _, probe := range probes {
+		if id, ok := known[probe]; ok {
+			targets[id] = p.targets[id]
+		} else {
+			targets[token(rand.Uint64())] = &target{Probe: probe, liveness: liveness{dead: dead[probe.Node]}}
+		}
+	}
+	p.targets = targets
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Dead returns the nodes that answer none of their probes.
+func (p *Prober) Dead() map[plan.NodeName]bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.deadLocked()
+}
+
+func (p *Prober) deadLocked() map[plan.NodeName]bool {
+	dead := map[plan.NodeName]bool{}
+	for _, t := range p.targets {
+		if t.dead {
+			dead[t.Node] = true
+		}
+	}
+	for _, t := range p.targets {
+		if !t.dead {
+			delete(dead, t.Node)
+		}
+	}
+	return dead
+}
+
+// Close stops the prober.
+func (p *Prober) Close() {
+	close(p.stop)
+	<-p.done
+	p.echo.close()
+}
+
+func (p *Prober) run() {
+	defer close(p.done)
+	// Not a ticker: every echo gets a whole interval, however late it left.
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var wake <-chan struct{}
+	for {
+		select {
+		case <-p.stop:
+			return
+		case <-wake:
+		case <-timer.C:
+		}
+		changed, idle := p.round()
+		if changed {
+			p.changed()
+		}
+		if idle {
+			wake = p.wake
+		} else {
+			wake = nil
+			timer.Reset(probeInterval)
+		}
+	}
+}
+
+// round reads the answers that are queued, judges, and sends the next echoes.
+func (p *Prober) round() (changed, idle bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.echo.drain(func(id token) {
+		if t := p.targets[id]; t != nil {
+			t.answered = true
+		}
+	})
+	devices := deviceIndexes{}
+	for id, t := range p.targets {
+		if t.endRound() {
+			changed = true
+			p.log.Info("node liveness changed", "node", t.Node, "alive", !t.dead, "device", t.Device)
+		}
+		err := p.echo.send(t.Address, devices.lookUp(p.echo, t.Device), id)
+		t.sent = err == nil
+		if err != nil && !errors.Is(err, errNoDevice) {
+			p.log.Debug("echo not sent", "node", t.Node, "error", err)
+		}
+	}
+	return changed, len(p.targets) == 0
+}

@@ -1,0 +1,87 @@
+package bgp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	dialTimeout  = 2500 * time.Millisecond
+	maxKeyLength = unix.TCP_MD5SIG_MAXKEYLEN
+	// networkControl is DSCP CS6.
+	networkControl = 0xc0
+)
+
+func dial(ctx context.Context, t target) (net.Conn, error) {
+	dialer := net.Dialer{
+		Timeout:   dialTimeout,
+		LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(t.local, 0)),
+		Control: func(_, _ string, raw syscall.RawConn) error {
+			var configureErr error
+			err := raw.Control(func(fd uintptr) { configureErr = configureSocket(int(fd), t) })
+			return errors.Join(err, configureErr)
+		},
+	}
+	// Multipath TCP cannot be signed.
+	dialer.SetMultipathTCP(false)
+	conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(t.router, t.port).String())
+	if errors.Is(err, unix.ECONNRESET) {
+		return nil, errHungUp
+	}
+	return conn, err
+}
+
+func configureSocket(fd int, t target) error {
+	level, ttl, class := unix.IPPROTO_IP, unix.IP_TTL, unix.IP_TOS
+	if t.router.Is6() {
+		level, ttl, class = unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS, unix.IPV6_TCLASS
+	}
+	if err := unix.SetsockoptInt(fd, level, ttl, t.ttl()); err != nil {
+		return fmt.Errorf("setting the TTL: %w", err)
+	}
+	if err := unix.SetsockoptInt(fd, level, class, networkControl); err != nil {
+		return fmt.Errorf("setting the traffic class: %w", err)
+	}
+	if t.device != "" {
+		if err := unix.BindToDevice(fd, t.device); err != nil {
+			return fmt.Errorf("binding to %s: %w", t.device, err)
+		}
+	}
+	if t.password != "" {
+		if err := unix.SetsockoptTCPMD5Sig(fd, unix.IPPROTO_TCP, unix.TCP_MD5SIG, md5Key(t.router, t.password)); err != nil {
+			return fmt.Errorf("the kernel does not take the MD5 key (it needs CONFIG_TCP_MD5SIG, and no FIPS mode): %w", err)
+		}
+	}
+	return nil
+}
+
+func (t target) ttl() int {
+	switch {
+	case t.multihopTTL > 0:
+		return int(t.multihopTTL)
+	case t.internal():
+		return 255
+	}
+	return 1
+}
+
+func md5Key(router netip.Addr, password string) *unix.TCPMD5Sig {
+	key := &unix.TCPMD5Sig{Keylen: uint16(len(password))}
+	copy(key.Key[:], password)
+	// Data is a sockaddr from its port on. In IPv6 the flow label comes before the address.
+	if router.Is4() {
+		key.Addr.Family = unix.AF_INET
+		copy(key.Addr.Data[2:], router.AsSlice())
+	} else {
+		key.Addr.Family = unix.AF_INET6
+		copy(key.Addr.Data[6:], router.AsSlice())
+	}
+	return key
+}

@@ -1,0 +1,63 @@
+package bgp
+
+import (
+	"errors"
+
+	"github.com/edgelb/edgelb/edge/bfd"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// reconcileBFD starts, stops or retimes the peer's BFD session. None of that resets BGP.
+func (p *peer) reconcileBFD(config *plan.BFD) {
+	if config == nil {
+		if p.bfd != nil {
+			p.bfd.Close()
+			p.bfd = nil
+		}
+		p.status.update(func(r *report) { r.bfd, r.bfdTrouble = "", "" })
+		return
+	}
+	timers := bfd.Timers{Interval: config.Interval, Multiplier: config.Multiplier}
+	if p.bfd != nil {
+		p.bfd.SetTimers(timers)
+		return
+	}
+	if err := p.openBFD(timers); err != nil {
+		p.status.update(func(r *report) { r.bfd, r.bfdTrouble = bfd.Down.String(), "BFD cannot run: "+err.Error() })
+		p.lookAgain.Reset(lastRetry)
+		return
+	}
+	p.followBFD()
+}
+
+func (p *peer) openBFD(timers bfd.Timers) (err error) {
+	if !p.target.onLink {
+		return errors.New("it is single-hop, and the router is not on one of this node's links")
+	}
+	p.bfdFailures = 0
+	p.bfd, err = p.speaker.bfd.Open(bfd.Config{
+		Local:     p.target.local,
+		Peer:      p.target.router,
+		Interface: p.target.device,
+		Timers:    timers,
+		Resume:    p.restarting,
+		Changed:   p.bfdChanged.raise,
+	})
+	return err
+}
+
+// followBFD ends the BGP session when BFD loses the path. BFD that never came
+// up holds nothing back, because many routers start it only once BGP is up.
+func (p *peer) followBFD() {
+	if p.bfd == nil {
+		return
+	}
+	status := p.bfd.Status()
+	if status.Failures != p.bfdFailures && p.attempt != nil {
+		result := p.hangUp(errPathLost)
+		result.err = errPathLost
+		p.failed(result)
+	}
+	p.bfdFailures = status.Failures
+	p.status.update(func(r *report) { r.bfd, r.bfdTrouble = status.State.String(), "" })
+}

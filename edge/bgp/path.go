@@ -33,8 +33,9 @@ type nextHops struct {
 	linkLocal netip.Addr
 }
 
-// findPath asks the kernel how it reaches the router. own are the node's addresses.
-func findPath(config plan.SessionConfig, own []netip.Addr) (path, nextHops, error) {
+// findPath asks the kernel how it reaches the router. own are the node's
+// addresses, and current is the path of a session that is already there.
+func findPath(config plan.SessionConfig, own []netip.Addr, current path) (path, nextHops, error) {
 	p := path{router: config.Address.WithZone(""), device: cmp.Or(config.SourceInterface, config.Address.Zone())}
 	var source netlink.Link
 	var err error
@@ -65,13 +66,28 @@ func findPath(config plan.SessionConfig, own []netip.Addr) (path, nextHops, erro
 	if source != nil {
 		index = source.Attrs().Index
 	}
-	onInterface, err := interfaceAddresses(index, own)
+	subnets, err := interfaceAddresses(index, own)
 	if err != nil {
 		return p, nextHops{}, err
 	}
+	var onInterface []netip.Addr
+	for _, subnet := range subnets {
+		onInterface = append(onInterface, subnet.Addr())
+	}
 	family := plan.FamilyOf(p.router)
-	p.local = fromIP(route.Src)
-	if source != nil && !slices.Contains(onInterface, p.local) {
+	// The kernel's choice of source changes when an address is added, as by
+	// SLAAC, and the router knows this node by only one.
+	ownInSubnet := slices.IndexFunc(subnets, func(s netip.Prefix) bool {
+		return slices.Contains(own, s.Addr()) && s.Contains(p.router)
+	})
+	switch kernels := fromIP(route.Src); {
+	case current.router.WithZone("") == p.router && slices.Contains(onInterface, current.local.WithZone("")):
+		p.local = current.local.WithZone("")
+	case ownInSubnet >= 0:
+		p.local = onInterface[ownInSubnet]
+	case source == nil || slices.Contains(onInterface, kernels):
+		p.local = kernels
+	default:
 		p.local = firstGlobal(onInterface, family)
 	}
 	if !p.local.IsValid() {
@@ -141,20 +157,21 @@ func routeTo(router netip.Addr, device string) (netlink.Route, error) {
 }
 
 // interfaceAddresses returns a link's lasting addresses, those in own first.
-func interfaceAddresses(index int, own []netip.Addr) ([]netip.Addr, error) {
+func interfaceAddresses(index int, own []netip.Addr) ([]netip.Prefix, error) {
 	all, err := netlink.AddrList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, netlink.FAMILY_ALL)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errLookup, err)
 	}
-	var preferred, others []netip.Addr
+	var preferred, others []netip.Prefix
 	for _, a := range all {
 		address := fromIP(a.IP)
+		bits, _ := a.Mask.Size()
 		switch {
 		case address.Is6() && a.Flags&(unix.IFA_F_TENTATIVE|unix.IFA_F_DADFAILED|unix.IFA_F_TEMPORARY) != 0:
 		case slices.Contains(own, address):
-			preferred = append(preferred, address)
+			preferred = append(preferred, netip.PrefixFrom(address, bits))
 		default:
-			others = append(others, address)
+			others = append(others, netip.PrefixFrom(address, bits))
 		}
 	}
 	return append(preferred, others...), nil

@@ -173,7 +173,11 @@ func (p *peer) reconcile() bool {
 	config, addresses := p.config, p.addresses
 	p.mu.Unlock()
 
-	next, hops, err := findTarget(config, addresses)
+	var current path
+	if p.status.get().State.Established() {
+		current = p.target.path
+	}
+	next, hops, err := findTarget(config, addresses, current)
 	if errors.Is(err, errLookup) && p.attempt != nil {
 		// The kernel gave no answer, which is no reason to end a session.
 		p.lookAgain.Reset(time.Second)
@@ -203,14 +207,14 @@ func (p *peer) reconcile() bool {
 	return true
 }
 
-func findTarget(config plan.SessionConfig, addresses []netip.Addr) (target, nextHops, error) {
+func findTarget(config plan.SessionConfig, addresses []netip.Addr, current path) (target, nextHops, error) {
 	if config.Blocked != "" {
 		return target{}, nextHops{}, errors.New(config.Blocked)
 	}
 	if len(config.Password) > maxKeyLength {
 		return target{}, nextHops{}, fmt.Errorf("the MD5 key is longer than %d bytes", maxKeyLength)
 	}
-	path, hops, err := findPath(config, addresses)
+	path, hops, err := findPath(config, addresses, current)
 	return target{
 		path:        path,
 		port:        cmp.Or(config.Port, defaultPort),

@@ -1,0 +1,171 @@
+package lab
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"slices"
+)
+
+// A port is one end of a link.
+type port struct {
+	host  *Host
+	name  string
+	addrs Addrs
+}
+
+type link [2]port
+
+const sharedBridge = "nodes"
+
+// mac derives a port's address from its name, so that its neighbour can be told in advance.
+func (p port) mac() net.HardwareAddr {
+	sum := sha256.Sum256([]byte(p.host.Name + "/" + p.name))
+	return append(net.HardwareAddr{0x06}, sum[:5]...)
+}
+
+// addressing returns the commands that bring a port up. The neighbour is
+// static, or a cut link would soon give itself away with "host unreachable".
+func (p port) addressing(peer port) []string {
+	lines := []string{"link set " + p.name + " up"}
+	for _, addr := range p.addrs.All() {
+		lines = append(lines,
+			fmt.Sprintf("address replace %s dev %s", onSubnet(addr), p.name),
+			fmt.Sprintf("neighbour replace %s lladdr %s dev %s nud permanent", peer.addrs.Like(addr), peer.mac(), p.name))
+	}
+	return lines
+}
+
+// wire joins two ports with a veth pair.
+func (l *Lab) wire(t T, a, b port) {
+	t.Helper()
+	a.host.IP(t, fmt.Sprintf("link add name %s address %s type veth peer name %s address %s netns %s",
+		a.name, a.mac(), b.name, b.mac(), b.host.Namespace()))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.links = append(l.links, link{a, b})
+}
+
+// attach gives a host an uplink. The first one takes the default route.
+func (l *Lab) attach(t T, h *Host, uplink Uplink) {
+	t.Helper()
+	router := l.Host(uplink.Router)
+	near, far := port{h, uplink.Interface, uplink.Addrs}, port{router, h.Name, uplink.Gateway}
+	first := len(h.Uplinks) == 0
+	if !first {
+		far.name += "-" + uplink.Interface
+	}
+	l.wire(t, near, far)
+	if first && h.isNode() && l.Options.SharedLink {
+		router.IP(t, fmt.Sprintf("link set %s master %s up", far.name, sharedBridge))
+		far.name = sharedBridge
+	}
+	router.IP(t, far.addressing(near)...)
+	lines := near.addressing(far)
+	if first {
+		h.Addrs, h.Gateway = uplink.Addrs, uplink.Gateway
+		for _, gateway := range uplink.Gateway.All() {
+			lines = append(lines, "route add default via "+gateway.String())
+		}
+	}
+	h.IP(t, lines...)
+	h.Uplinks = append(h.Uplinks, uplink)
+}
+
+func (l *Lab) attachToRouter(t T, h *Host, s subnet) {
+	t.Helper()
+	l.attach(t, h, Uplink{Interface: "eth0", Addrs: s.host(10), Gateway: s.host(1), Router: "router"})
+}
+
+// addRouterHost adds a host that spreads flows over equal routes by addresses
+// and ports. Hash policy 3 reads the packet; policy 1 would trust the hash that
+// the sending socket left on it.
+func (l *Lab) addRouterHost(t T, name string) *Host {
+	t.Helper()
+	h := l.addHost(t, name)
+	h.Sysctl(t, "net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1",
+		"net.ipv4.conf.all.send_redirects=0", "net.ipv4.conf.default.send_redirects=0",
+		"net.ipv4.fib_multipath_hash_fields=0x37", "net.ipv4.fib_multipath_hash_policy=3",
+		"net.ipv6.fib_multipath_hash_fields=0x37", "net.ipv6.fib_multipath_hash_policy=3")
+	return h
+}
+
+func (l *Lab) buildNetwork(t T) {
+	t.Helper()
+	router := l.addRouterHost(t, "router")
+	router.Addrs = clientSubnet.host(1)
+	if l.Options.SharedLink {
+		router.IP(t, fmt.Sprintf("link add name %s address %s type bridge mcast_snooping 0", sharedBridge, port{host: router, name: sharedBridge}.mac()))
+	}
+	l.attachToRouter(t, l.Control, controlSubnet)
+	l.Client = l.addHost(t, "client")
+	l.attachToRouter(t, l.Client, clientSubnet)
+	// Deprecated, so that it is used only when asked for.
+	l.Client.IP(t, fmt.Sprintf("address add %s dev eth0", onSubnet(SecondClient.V4)),
+		fmt.Sprintf("address add %s dev eth0 preferred_lft 0", SecondClient.V6))
+	router.IP(t, fmt.Sprintf("route add %s via %s", onSubnet(SecondClient.V6).Masked(), l.Client.V6))
+
+	if l.Options.SecondRouter {
+		second := l.addRouterHost(t, "router2")
+		l.attachToRouter(t, second, transitSubnet)
+		router.IP(t, "route add 10.2.0.0/16 via "+second.V4.String(), "route add fd00:10:2::/48 via "+second.V6.String())
+	}
+	for _, name := range l.Options.Extra {
+		s, known := extraSubnets[name]
+		if !known {
+			t.Fatalf("no extra host is called %q: there are %q and %q", name, Stranger, Outside)
+		}
+		l.attachToRouter(t, l.addHost(t, name), s)
+	}
+	for _, name := range l.Options.Nodes {
+		l.buildNode(t, name)
+	}
+}
+
+// Cut silently drops every packet to and from the host. The filters are not
+// netfilter's, so nothing that the host does to its rules undoes them.
+func (h *Host) Cut(t T) {
+	t.Helper()
+	h.setCut(t, true)
+}
+
+// Restore undoes Cut.
+func (h *Host) Restore(t T) {
+	t.Helper()
+	h.setCut(t, false)
+}
+
+func (h *Host) setCut(t T, cut bool) {
+	t.Helper()
+	h.lab.mu.Lock()
+	links := slices.Clone(h.lab.links)
+	h.lab.mu.Unlock()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.cut == cut {
+		return
+	}
+	const dropAll = `bpf da bytecode "1,6 0 0 2"` // return TC_ACT_SHOT
+	for _, k := range links {
+		// Each end has a priority of its own, so the link stays cut until both are restored.
+		side := slices.IndexFunc(k[:], func(p port) bool { return p.host == h })
+		if side < 0 {
+			continue
+		}
+		for _, p := range k {
+			script := fmt.Sprintf("filter delete dev %s ingress priority %d\n", p.name, side+1)
+			if cut {
+				script = fmt.Sprintf("qdisc replace dev %s clsact\nfilter add dev %[1]s ingress priority %d %s\n", p.name, side+1, dropAll)
+			}
+			p.host.Feed(t, script, "tc", "-batch", "-")
+		}
+	}
+	h.cut = cut
+}
+
+// IsCut reports whether the host is cut off.
+func (h *Host) IsCut() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.cut
+}

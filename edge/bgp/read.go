@@ -74,8 +74,8 @@ func sectionsFit(body []byte) bool {
 	return true
 }
 
-// decode turns a panic in GoBGP's parser, which odd capabilities can cause, into
-// an error. Only an OPEN can fail here: the others need no more than their length.
+// decode turns any panic in GoBGP's parser into an error. Only an OPEN can fail
+// here: the other messages need no more than their length.
 func decode(header wire.BGPHeader, body []byte) (message *wire.BGPMessage, err error) {
 	defer func() {
 		if recover() != nil || err != nil {

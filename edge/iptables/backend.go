@@ -1,0 +1,200 @@
+// Package iptables is the back end for hosts that cannot use nftables, and the
+// one iptables rule that the nftables back end needs too.
+//
+// A ruleset holds, as text, the chains that one family should have. The host
+// and each frontend contribute chains of their own, and rules to lookup trees
+// that keep a packet's path logarithmic in the number of services. A change
+// rewrites the chains whose text differs, with iptables-restore --noflush.
+package iptables
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// Backend keeps the rules of one iptables variant equal to a plan.
+type Backend struct {
+	log    *slog.Logger
+	stacks []*stack
+	accept *ForwardAccept
+	// abandoned is the other variant, until it is known to hold no old rules.
+	abandoned installation
+}
+
+var _ dataplane.Backend = (*Backend)(nil)
+
+// stack is the back end's state for one family.
+type stack struct {
+	programs *programs
+	watcher  watcher
+	wanted   *ruleset // nil until the first Sync
+	// suspect says that someone else has written since the last comparison.
+	suspect        bool
+	nextComparison time.Time
+}
+
+// New picks the variant that the host uses. It fails, with the reason, if a
+// program or a kernel feature is missing.
+func New(ctx context.Context, log *slog.Logger, families []plan.Family) (*Backend, error) {
+	found, err := findInstallations(ctx, families)
+	if err != nil {
+		return nil, err
+	}
+	chosen, reason, err := choose(ctx, found)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{log: log, abandoned: slices.Concat(slices.Concat(found[:chosen], found[chosen+1:])...)}
+	v := found[chosen][0].variant
+	shared := newWatcher(v, families[0], tables...)
+	for i, p := range found[chosen] {
+		if err := p.probe(ctx); err != nil {
+			return nil, err
+		}
+		s := &stack{programs: p, watcher: shared}
+		if i > 0 && v == variantLegacy { // nf_tables has one generation for all families
+			s.watcher = newWatcher(v, p.family, tables...)
+		}
+		b.stacks = append(b.stacks, s)
+	}
+	log.Info("Using iptables", "variant", v, "reason", reason)
+	return b, nil
+}
+
+// Sync compares the kernel with rules and rewrites the chains that differ.
+func (b *Backend) Sync(ctx context.Context, rules *plan.Rules) (changed bool, err error) {
+	if err := b.notice(); err != nil {
+		return false, err
+	}
+	for _, s := range b.stacks {
+		s.wanted = newRuleset(rules, s.programs.family)
+		e, err := s.compare(ctx)
+		if err == nil {
+			err = b.write(ctx, s, e)
+		}
+		changed = changed || len(e) > 0
+		if err != nil {
+			return changed, err
+		}
+	}
+	for _, p := range b.abandoned {
+		if err := p.cleanup(ctx, true); err != nil {
+			return changed, err
+		}
+	}
+	b.abandoned = nil
+	accepted, err := b.ensureAccept(ctx, rules.Host.Marks)
+	return changed || accepted, err
+}
+
+// Apply rewrites the chains that the change touches.
+func (b *Backend) Apply(ctx context.Context, rules *plan.Rules, change plan.RulesChange) error {
+	if b.accept == nil {
+		return errors.New("iptables: Apply before the first Sync")
+	}
+	for _, s := range b.stacks {
+		if err := b.write(ctx, s, s.wanted.apply(rules, change)); err != nil {
+			return err
+		}
+	}
+	if rules.Host.Marks == b.accept.marks {
+		return nil
+	}
+	_, err := b.ensureAccept(ctx, rules.Host.Marks)
+	return err
+}
+
+// Drifted reports whether the kernel's rules differ from the last ones given.
+// It runs no program unless someone else has written rules.
+func (b *Backend) Drifted(ctx context.Context) (bool, error) {
+	if b.accept == nil {
+		return true, nil
+	}
+	if repaired, err := b.accept.Ensure(ctx); repaired || err != nil {
+		return repaired, err
+	}
+	if err := b.notice(); err != nil {
+		return false, err
+	}
+	for _, s := range b.stacks {
+		if !s.suspect || time.Now().Before(s.nextComparison) {
+			continue
+		}
+		// Beside a busy CNI every check finds a suspect, so rest in proportion to the work.
+		const restFactor, longestRest, negligible = 10, 10 * time.Second, 250 * time.Millisecond
+		start := time.Now()
+		if e, err := s.compare(ctx); len(e) > 0 || err != nil {
+			s.suspect = true
+			return err == nil, err
+		}
+		if took := time.Since(start); took > negligible {
+			s.nextComparison = start.Add(min(restFactor*took, longestRest))
+		}
+	}
+	return false, nil
+}
+
+// Close leaves the rules in the kernel.
+func (b *Backend) Close() error { return nil }
+
+// notice marks the families in which someone else may have written.
+func (b *Backend) notice() error {
+	answers := map[watcher]bool{}
+	for _, s := range b.stacks {
+		if _, asked := answers[s.watcher]; !asked {
+			changed, err := s.watcher.changed()
+			if err != nil {
+				return err
+			}
+			answers[s.watcher] = changed
+		}
+		s.suspect = s.suspect || answers[s.watcher]
+	}
+	return nil
+}
+
+// compare returns the edit that would repair the kernel.
+func (s *stack) compare(ctx context.Context) (edit, error) {
+	actual, err := s.programs.snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.suspect = false
+	actual.ignoreForwardAccept()
+	return actual.repair(s.wanted.chains.bodies, hooks), nil
+}
+
+func (b *Backend) write(ctx context.Context, s *stack, e edit) error {
+	if len(e) == 0 {
+		return nil
+	}
+	// Look first, or this write would hide one that came before it.
+	if err := b.notice(); err != nil {
+		return err
+	}
+	script := e.script()
+	b.log.Debug("Writing iptables rules", "family", s.programs.family, "tables", len(e), "bytes", len(script))
+	if err := s.programs.restore(ctx, script); err != nil {
+		return err
+	}
+	return s.watcher.wrote(e)
+}
+
+func (b *Backend) ensureAccept(ctx context.Context, marks plan.Marks) (changed bool, err error) {
+	if b.accept == nil || b.accept.marks != marks {
+		families := make([]plan.Family, len(b.stacks))
+		for i, s := range b.stacks {
+			families[i] = s.programs.family
+		}
+		if b.accept, err = NewForwardAccept(ctx, b.log, families, marks); err != nil {
+			return false, err
+		}
+	}
+	return b.accept.Ensure(ctx)
+}

@@ -1,0 +1,161 @@
+package iptables
+
+import (
+	"slices"
+
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// frontendRules writes the rules of one frontend.
+type frontendRules struct {
+	*share
+	*plan.Frontend
+	scope
+	selector selector
+}
+
+func frontendShare(frontend *plan.Frontend, in scope) *share {
+	f := frontendRules{newShare(), frontend, in, frontendSelector(frontend)}
+	f.translation()
+	f.refusal()
+	f.endpoints()
+	f.measurement()
+	f.synProxy()
+	return f.share
+}
+
+// frontendChain names one of a frontend's chains.
+func frontendChain(tag string, key plan.FrontendKey) string { return hashedName(tag, key.String()) }
+
+// own makes one of the frontend's chains and returns a jump to it.
+func (f frontendRules) own(t table, tag string, rules ...string) (jump string) {
+	return f.chain(t, frontendChain(tag, f.FrontendKey), rules...)
+}
+
+// ifInside returns rules that do action for the flows that take Inside.
+func (f frontendRules) ifInside(action string) []string {
+	if f.Inside == nil {
+		return nil
+	}
+	const notFromEdge = "! " + fromDevices
+	rules := make([]string, 0, len(f.localPods)+1)
+	for _, pods := range f.localPods {
+		rules = append(rules, rule(from(pods), notFromEdge, action))
+	}
+	return append(rules, rule(fromNode, action))
+}
+
+// ifAllowed returns rules that do action for the source ranges.
+func (f frontendRules) ifAllowed(action string) []string {
+	rules := make([]string, 0, len(f.SourceRanges)+1)
+	for _, sources := range f.SourceRanges {
+		rules = append(rules, rule(from(sources), action))
+	}
+	return rules
+}
+
+// translation writes the nat rules. They leave alone a flow that is not to be
+// served, which the filter table then stops, so no order of writes lets one in.
+func (f frontendRules) translation() {
+	if len(f.Picks()) == 0 {
+		return
+	}
+	var rules []string
+	if f.proxiesSYNs() {
+		// The ACK that ends the handshake must reach the proxy as it came.
+		rules = append(rules, rule("-p tcp", notBareSYN, leave))
+	}
+	if f.FromEdge != nil {
+		rules = append(rules, rule(fromDevices, f.own(nat, "EDGE", f.pick(f.FromEdge)...)))
+	}
+	if f.Inside != nil {
+		rules = append(rules, f.ifInside(f.own(nat, "IN", f.pick(f.Inside)...))...)
+	}
+	if f.Outside != nil {
+		rules = append(rules, f.pick(f.Outside)...)
+	}
+	entry := f.own(nat, "SVC", rules...)
+	if f.Restricted {
+		entry = f.own(nat, "SRC", f.ifAllowed(entry)...)
+	}
+	f.leaf(services.leaf(f.selector, comment(f.Owner), entry))
+}
+
+// refusal stops flows that were not translated. It does not depend on there
+// being endpoints, so a change of pods leaves the filter table alone.
+func (f frontendRules) refusal() {
+	const refuse = "-j " + refuseChain
+	if f.Exclusive {
+		f.leaf(unserved.leaf(wholeAddress(f.Address), refuse))
+	}
+	verdict := refuse
+	switch {
+	case f.isOwnEndpoint():
+		verdict = leave
+	case f.DropUnserved:
+		verdict = drop
+	}
+	if f.Restricted {
+		verdict = f.own(filter, "SRC", append(f.ifAllowed(verdict), drop)...)
+	}
+	if verdict != leave && (verdict != refuse || !f.Exclusive) {
+		f.leaf(unserved.leaf(f.selector, verdict))
+	}
+}
+
+// isOwnEndpoint reports whether a flow can be translated to its own
+// destination, which conntrack does not record as a translation. That is a
+// host-network pod behind an external address that is its node's.
+func (f frontendRules) isOwnEndpoint() bool {
+	return slices.ContainsFunc(f.Picks(), func(pick *plan.Pick) bool {
+		return slices.ContainsFunc(pick.Endpoints, func(target plan.Target) bool {
+			return endpointSelector(f.Frontend, target.AddrPort) == f.selector
+		})
+	})
+}
+
+// endpoints writes the rules that know a flow by its endpoint.
+func (f frontendRules) endpoints() {
+	for _, pick := range f.Picks() {
+		for _, target := range pick.Endpoints {
+			if f.Protocol == plan.TCP {
+				f.leaf(endpointSources.leaf(endpointSelector(f.Frontend, target.AddrPort), drop))
+			}
+			if target.Local {
+				pod := wholeAddress(target.Addr())
+				f.leaf(hairpins.leafRule(pod, rule(pod.asSource(), pod.asDestination(), masquerade)))
+			}
+		}
+	}
+	for _, hosted := range f.Hosted {
+		endpoint := endpointSelector(f.Frontend, hosted)
+		f.leaf(admitted.leaf(endpoint, "-j", fromEdgeChain))
+		if f.Protocol == plan.TCP {
+			f.leaf(endpointSources.leaf(endpoint, drop))
+		}
+	}
+	if f.FromEdge != nil {
+		f.leaf(admitted.leaf(f.selector, "-j", directChain))
+		if f.Protocol == plan.TCP {
+			f.leaf(directFlows.leaf(f.selector, "-j", clampChain))
+		}
+	}
+}
+
+func (f frontendRules) proxiesSYNs() bool {
+	return f.Limits.SYNProxy && f.Protocol == plan.TCP && f.Outside != nil
+}
+
+// synProxy answers SYNs without tracking them. The kernel sends the real SYN
+// through OUTPUT, where it is translated like any other.
+func (f frontendRules) synProxy() {
+	if !f.proxiesSYNs() {
+		return
+	}
+	f.leaf(proxiedSYNs.leaf(f.selector, f.own(raw, "SYN", append(f.ifInside(leave), noTrack)...)))
+	answer := "-j " + synProxyChain
+	if f.Restricted {
+		answer = f.own(filter, "SYN", f.ifAllowed(answer)...)
+	}
+	f.leaf(handshakes.leaf(f.selector, answer))
+}

@@ -1,0 +1,267 @@
+package iptables
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// The lookups.
+var (
+	// peerSources and peerDestinations leave the tunnel's outer packets untracked.
+	peerSources      = &treeKind{raw, chainPrefix + "FROM-PEERS", "FP", selector.asSource}
+	peerDestinations = &treeKind{raw, chainPrefix + "TO-PEERS", "TP", selector.asDestination}
+	// proxiedSYNs leaves SYNs for a SYN proxy untracked.
+	proxiedSYNs = &treeKind{raw, chainPrefix + "SYNS", "SY", selector.asDestination}
+	// admitted marks the flows that may start on edgelb's devices.
+	admitted = &treeKind{mangle, chainPrefix + "ADMITTED", "AD", selector.asDestination}
+	// endpointSources drops what endpoints send that conntrack cannot translate.
+	endpointSources = &treeKind{mangle, chainPrefix + "INVALID", "IV", selector.asSource}
+	// directFlows clamps the MSS of flows whose replies pass no device of edgelb's.
+	directFlows = &treeKind{mangle, chainPrefix + "DIRECT", "DI", selector.asOriginalDestination}
+	// services translates.
+	services = &treeKind{nat, chainPrefix + "SERVICES", "SV", selector.asDestination}
+	// hairpins masquerades a pod that reaches itself.
+	hairpins = &treeKind{nat, chainPrefix + "HAIRPINS", "HP", selector.asDestination}
+	// unserved refuses or drops what services did not translate.
+	unserved = &treeKind{filter, chainPrefix + "UNSERVED", "UN", selector.asDestination}
+	// handshakes answers for a SYN proxy, whose target may not be reachable from OUTPUT.
+	handshakes = &treeKind{filter, chainPrefix + "HANDSHAKES", "HS", selector.asDestination}
+	// measured limits and counts.
+	measured = &treeKind{filter, chainPrefix + "MEASURED", "ME", selector.asOriginalDestination}
+	// peerPorts drops what would reach a peer's tunnel port under this node's address.
+	peerPorts = &treeKind{filter, chainPrefix + "PEER-PORTS", "PP", selector.asDestination}
+
+	treeKinds = []*treeKind{
+		peerSources, peerDestinations, proxiedSYNs, admitted, endpointSources, directFlows,
+		services, hairpins, unserved, handshakes, measured, peerPorts,
+	}
+)
+
+func (k *treeKind) lookup() string { return "-j " + k.root }
+
+// The chains that hooks jump to, and those that frontends share.
+const (
+	preroutingChain  = chainPrefix + "PREROUTING"
+	inputChain       = chainPrefix + "INPUT"
+	forwardChain     = chainPrefix + "FORWARD"
+	outputChain      = chainPrefix + "OUTPUT"
+	postroutingChain = chainPrefix + "POSTROUTING"
+
+	fromEdgeChain = chainPrefix + "FROM-EDGE"
+	directChain   = chainPrefix + "FROM-EDGE-DIRECT"
+	clampChain    = chainPrefix + "CLAMP"
+	refuseChain   = chainPrefix + "REFUSE"
+	synProxyChain = chainPrefix + "SYN-PROXY"
+)
+
+// sourceChains mark a new flow with its source policy.
+var sourceChains = [...]string{
+	plan.SourceCluster:    chainPrefix + "MARK-CLUSTER",
+	plan.SourceMasquerade: chainPrefix + "MARK-MASQUERADE",
+	plan.SourceKeep:       chainPrefix + "MARK-KEEP",
+	plan.SourceSteer:      chainPrefix + "MARK-STEER",
+}
+
+// hostRules writes the rules of one family that belong to no service.
+type hostRules struct {
+	*share
+	*plan.Host
+	family plan.Family
+}
+
+func hostShare(host *plan.Host, family plan.Family) *share {
+	h := hostRules{newShare(), host, family}
+	h.tunnel()
+	h.untracking()
+	h.marking()
+	h.translation()
+	h.filtering()
+	return h.share
+}
+
+// tunnel lets only peers use the tunnel port.
+func (h hostRules) tunnel() {
+	if h.Tunnel == nil || plan.FamilyOf(h.Tunnel.Address) != h.family {
+		return
+	}
+	self := hostPrefix(h.Tunnel.Address)
+	port := fmt.Sprintf("-p udp -m udp --dport %d", h.Tunnel.Port)
+	h.chain(raw, preroutingChain, rule(to(self), port, peerSources.lookup()))
+	h.chain(raw, outputChain, rule(from(self), port, peerDestinations.lookup()))
+	h.chain(filter, inputChain, rule(port, "-m conntrack ! --ctstate UNTRACKED", drop))
+	h.chain(filter, forwardChain, rule(port, peerPorts.lookup()))
+	h.chain(filter, outputChain, rule(port, translated, peerPorts.lookup()))
+	for _, peer := range h.Tunnel.Peers {
+		if peer.Underlay.IsValid() {
+			address := wholeAddress(peer.Underlay)
+			h.leaf(peerSources.leaf(address, noTrack), peerDestinations.leaf(address, noTrack), peerPorts.leaf(address, drop))
+		}
+	}
+}
+
+func (h hostRules) icmp() string { return byFamily(h.family, "-p icmp", "-p ipv6-icmp") }
+
+// untracking keeps liveness probes and proxied SYNs out of conntrack.
+func (h hostRules) untracking() {
+	echoes := byFamily(h.family,
+		[]string{"-m icmp --icmp-type 8", "-m icmp --icmp-type 0"},
+		[]string{"-m icmp6 --icmpv6-type 128", "-m icmp6 --icmpv6-type 129"})
+	for _, echo := range echoes {
+		h.chain(raw, preroutingChain, rule(fromDevices, h.icmp(), echo, "-m addrtype --dst-type LOCAL", noTrack))
+		h.chain(raw, outputChain, rule(toDevices, h.icmp(), echo, noTrack))
+	}
+	h.chain(raw, preroutingChain, rule("-p tcp", bareSYN, proxiedSYNs.lookup()))
+}
+
+// marking turns conntrack marks into the packet marks that choose a route.
+func (h hostRules) marking() {
+	marks := h.Marks
+	clamp := h.chain(mangle, clampChain)
+	if h.Tunnel != nil {
+		h.chain(mangle, clampChain, fmt.Sprintf("-p tcp %s -j TCPMSS --set-mss %d", anySYN, h.mss()))
+	}
+	both := []string{
+		rule(flowMarkedAny(marks.Mask), "-g", h.routeChain()),
+		// Such a packet would keep the pod's address, and its receiver would reset the flow.
+		rule("-p tcp -m conntrack --ctstate INVALID", endpointSources.lookup()),
+	}
+	h.chain(mangle, preroutingChain, rule(fromDevices, "-g", h.fromNodeChain()))
+	h.chain(mangle, preroutingChain, both...)
+	h.chain(mangle, outputChain, both...)
+	h.chain(mangle, postroutingChain,
+		rule(toDevices, "-p tcp", anySYN, clamp),
+		rule("-p tcp", anySYN, flowMarked(marks.Keep(), marks.All()), reply, directFlows.lookup()),
+		// The tunnel's outer packet inherits the mark, and would follow the inner one's route.
+		markPacket(0, marks.Mask))
+}
+
+func (h hostRules) mss() int {
+	mtu := 1500
+	if h.Tunnel != nil {
+		mtu = h.Tunnel.MTU
+	}
+	return mtu - byFamily(h.family, 40, 60)
+}
+
+// edges returns the peers that are edges, by id.
+func (h hostRules) edges() []plan.Peer {
+	if h.Tunnel == nil {
+		return nil
+	}
+	edges := slices.DeleteFunc(slices.Clone(h.Tunnel.Peers), func(p plan.Peer) bool { return p.ID == 0 })
+	slices.SortStableFunc(edges, func(a, b plan.Peer) int { return cmp.Compare(a.ID, b.ID) })
+	return edges
+}
+
+// routeChain sends a Steer flow toward its pod and a Return flow back to its edge.
+func (h hostRules) routeChain() string {
+	const name = chainPrefix + "ROUTE"
+	marks := h.Marks
+	h.chain(mangle, name,
+		rule(flowMarked(marks.Steer(), marks.All()), original, markPacket(marks.Steer(), marks.Mask)),
+		rule(flowMarked(marks.Mask, marks.Mask), leave), // Steer or Keep
+		rule(original, leave))
+	for i, edge := range h.edges() {
+		condition := flowMarked(marks.Return(edge.ID), marks.All())
+		if i == 0 {
+			condition = "" // the first edge also takes the flows of edges that are gone
+		}
+		h.chain(mangle, name, rule(condition, markPacket(marks.Return(edge.ID), marks.Mask)))
+	}
+	return name
+}
+
+// fromNodeChain lets in, from edgelb's devices, only what a service can have sent.
+func (h hostRules) fromNodeChain() string {
+	const name = chainPrefix + "FROM-NODE"
+	marks := h.Marks
+
+	// A second connection with the same tuple must not take the first one's return path.
+	h.chain(mangle, fromEdgeChain, rule("-p tcp", bareSYN, "-m conntrack --ctstatus ASSURED", leave))
+	for _, edge := range h.edges() {
+		h.chain(mangle, fromEdgeChain, rule("-m mac --mac-source", edge.Name.MAC().String(), markFlow(marks.Return(edge.ID), marks.All())))
+	}
+	h.chain(mangle, fromEdgeChain, fmt.Sprintf("-j CONNMARK --restore-mark --nfmask %#x --ctmask %#[1]x", marks.Mask))
+	h.chain(mangle, directChain, markFlow(marks.Keep(), marks.All()))
+
+	const replyChain = chainPrefix + "FROM-NODE-REPLY"
+	h.chain(mangle, replyChain,
+		rule("-m connmark ! --mark", markValue(marks.Steer(), marks.All()), drop),
+		markPacket(marks.Steer(), marks.Mask))
+
+	h.chain(mangle, name,
+		rule("-p tcp", anySYN, "-j", clampChain),
+		rule(reply, "-g", replyChain),
+		rule(flowMarked(marks.Mask, marks.Mask), leave), // Steer or Keep
+		rule(flowMarkedAny(marks.Mask), "-g", fromEdgeChain),
+		rule(flowMarkedAny(marks.All()), translated, leave),
+		rule(h.icmp(), "-m conntrack --ctstate UNTRACKED", leave),
+		rule("-m conntrack --ctstate NEW,ESTABLISHED", admitted.lookup()),
+		rule(flowMarkedAny(marks.Mask), leave),
+		drop)
+	return name
+}
+
+// translation picks endpoints and settles the source address.
+func (h hostRules) translation() {
+	marks := h.Marks
+	h.chain(nat, preroutingChain, services.lookup())
+	h.chain(nat, outputChain, services.lookup())
+	h.chain(nat, postroutingChain,
+		rule(flowMarked(marks.Masquerade, marks.All()), masquerade),
+		rule(translated, hairpins.lookup()),
+		// Mapping the source to itself claims the flow. ACCEPT would not stop
+		// a masquerade in nftables or in the other iptables variant.
+		rule(flowMarkedAny(marks.Mask), "-j NETMAP --to", byFamily(h.family, "0.0.0.0/0", "::/0")))
+
+	markMasquerade := markFlow(marks.Masquerade, marks.All())
+	h.chain(nat, sourceChains[plan.SourceMasquerade], markMasquerade)
+	h.chain(nat, sourceChains[plan.SourceKeep], markFlow(marks.Keep(), marks.All()))
+	h.chain(nat, sourceChains[plan.SourceSteer], markFlow(marks.Steer(), marks.All()), markPacket(marks.Steer(), marks.Mask))
+
+	var cluster []string
+	if !h.MasqueradeAll {
+		for _, pods := range ofFamily(h.LocalPods, h.family) {
+			cluster = append(cluster, rule(from(pods), leave))
+		}
+	}
+	if h.MasqueradeAll || len(cluster) > 0 {
+		cluster = append(cluster, markMasquerade)
+	}
+	h.chain(nat, sourceChains[plan.SourceCluster], cluster...)
+}
+
+// filtering judges packets after translation.
+func (h hostRules) filtering() {
+	h.chain(filter, refuseChain,
+		rule("-m conntrack ! --ctstate NEW", drop),
+		rule("-p tcp", bareSYN, "-j REJECT --reject-with tcp-reset"),
+		rule("-p tcp", drop), // it may belong to a flow whose copy is on its way
+		rule("-j REJECT --reject-with", byFamily(h.family, "icmp-port-unreachable", "icmp6-port-unreachable")))
+	h.chain(filter, synProxyChain,
+		fmt.Sprintf("-p tcp -j SYNPROXY --sack-perm --timestamp --wscale 7 --mss %d", h.mss()),
+		drop)
+
+	served := h.chain(filter, chainPrefix+"TRANSLATED",
+		// This edge picked at random for a flow that began on another. Dropping
+		// the packet discards the pick, and replication brings the right one.
+		rule("-p tcp", notBareSYN, flowMarked(h.Marks.Steer(), h.Marks.All()), firstPacket, drop),
+		measured.lookup())
+
+	const passingChain = chainPrefix + "UNTRANSLATED"
+	h.chain(filter, passingChain, rule("-p tcp", handshakes.lookup()), unserved.lookup())
+	for _, unused := range ofFamily(h.Unused, h.family) {
+		h.chain(filter, passingChain, rule(to(unused), drop))
+	}
+	h.chain(filter, forwardChain,
+		rule(translated, served),
+		rule("-m conntrack ! --ctstate RELATED,ESTABLISHED,DNAT -j", passingChain))
+
+	// A node-local DNS cache answers on a ClusterIP, untracked.
+	local := rule("-m conntrack ! --ctstate RELATED,ESTABLISHED,UNTRACKED,DNAT", unserved.lookup())
+	h.chain(filter, inputChain, rule("! -i lo", translated, served), local)
+	h.chain(filter, outputChain, rule(translated, served), local)
+}

@@ -1,0 +1,111 @@
+package iptables
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// The tags of a frontend's chains in the filter table. Neither chain names an
+// endpoint, so their counters outlive changes of pods.
+const (
+	countTag = "CNT"
+	limitTag = "LIM"
+)
+
+func isLimited(f *plan.Frontend) bool  { return f.Limits.NewPerSecond > 0 || f.Limits.Open > 0 }
+func isMeasured(f *plan.Frontend) bool { return f.Announced || isLimited(f) }
+
+// measurement limits each source, and counts what passes.
+func (f frontendRules) measurement() {
+	if !isMeasured(f.Frontend) {
+		return
+	}
+	var rules []string
+	if isLimited(f.Frontend) {
+		limits := f.ifInside(leave)
+		if f.Limits.NewPerSecond > 0 {
+			limits = append(limits, rule(rateAbove(f.FrontendKey, f.Limits.NewPerSecond), drop))
+		}
+		if f.Limits.Open > 0 {
+			limits = append(limits, rule(openAbove(f.family, f.Limits.Open), drop))
+		}
+		rules = append(rules, rule(firstPacket, f.own(filter, limitTag, limits...)))
+	}
+	rules = append(rules, firstPacket, original, reply)
+	f.leaf(measured.leaf(f.selector, f.own(filter, countTag, rules...)))
+}
+
+func rateAbove(key plan.FrontendKey, perSecond uint32) string {
+	const (
+		ticksPerSecond = 1_000_000 // hashlimit stores the time between packets
+		sources        = 65536
+	)
+	burst := min(perSecond, ticksPerSecond)
+	rate := ticksPerSecond / (ticksPerSecond / burst)
+	// A table keeps the rate that it was made with, so a new rate needs a new name.
+	name := "edgelb" + digest(fmt.Sprint(key, perSecond))[:9]
+	return rule(
+		fmt.Sprintf("-m hashlimit --hashlimit-above %d/sec --hashlimit-burst %d --hashlimit-mode srcip --hashlimit-name %s", rate, burst, name),
+		fmt.Sprintf("--hashlimit-htable-size %d --hashlimit-htable-max %d", sources/8, sources),
+		byFamily(plan.FamilyOf(key.Address), "", "--hashlimit-srcmask 64"))
+}
+
+func openAbove(family plan.Family, open uint32) string {
+	return fmt.Sprintf("-m connlimit --connlimit-above %d --connlimit-mask %d --connlimit-saddr", open, byFamily(family, 32, 64))
+}
+
+// Counters returns the counters of announced and of limited frontends.
+func (b *Backend) Counters(ctx context.Context) (map[plan.FrontendKey]dataplane.Counters, error) {
+	all := map[plan.FrontendKey]dataplane.Counters{}
+	for _, s := range b.stacks {
+		if s.wanted == nil || len(s.wanted.measured) == 0 {
+			continue
+		}
+		saved, err := s.programs.save(ctx, "--counters", "--table", string(filter))
+		if err != nil {
+			return nil, err
+		}
+		byChain := countersByChain(saved)
+		for key := range s.wanted.measured {
+			counters, limits := byChain[frontendChain(countTag, key)], byChain[frontendChain(limitTag, key)]
+			counters.RateDrops, counters.ExcessDrops = limits.RateDrops, limits.ExcessDrops
+			all[key] = counters
+		}
+	}
+	return all, nil
+}
+
+// countersByChain reads the output of iptables-save --counters.
+func countersByChain(saved string) map[string]dataplane.Counters {
+	byChain := map[string]dataplane.Counters{}
+	for line := range strings.Lines(saved) {
+		count, appended, _ := strings.Cut(strings.TrimSpace(line), " -A ")
+		chain, text, _ := strings.Cut(appended, " ")
+		if !strings.HasPrefix(chain, chainPrefix+countTag) && !strings.HasPrefix(chain, chainPrefix+limitTag) {
+			continue
+		}
+		var packets, bytes uint64
+		if _, err := fmt.Sscanf(count, "[%d:%d]", &packets, &bytes); err != nil {
+			continue
+		}
+		counters := byChain[chain]
+		switch {
+		case text == firstPacket:
+			counters.Connections = packets
+		case text == original:
+			counters.PacketsIn, counters.BytesIn = packets, bytes
+		case text == reply:
+			counters.PacketsOut, counters.BytesOut = packets, bytes
+		case strings.HasPrefix(text, "-m hashlimit"):
+			counters.RateDrops = packets
+		case strings.HasPrefix(text, "-m connlimit"):
+			counters.ExcessDrops = packets
+		}
+		byChain[chain] = counters
+	}
+	return byChain
+}

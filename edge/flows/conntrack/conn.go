@@ -28,7 +28,7 @@ type Conn struct {
 // Open opens a socket in the calling thread's network namespace.
 func Open() (*Conn, error) { return open(0) }
 
-// Listen opens a socket that queues an event for each new entry; see Events.
+// Listen opens a socket that queues an event for each entry that a packet makes; see Events.
 // While it is open the kernel does extra work for every new flow.
 func Listen() (*Conn, error) {
 	c, err := open(1 << (unix.NFNLGRP_CONNTRACK_NEW - 1))
@@ -37,6 +37,19 @@ func Listen() (*Conn, error) {
 	}
 	if unix.SetsockoptInt(c.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, eventBuffer) != nil {
 		_ = unix.SetsockoptInt(c.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, eventBuffer) // as much as the host allows
+	}
+	// Entries made over netlink name their sender; those made by packets name no one.
+	const senderOffset = 12
+	program := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: senderOffset},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: 0, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: datagramSize},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+	}
+	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
+	if err := unix.SetsockoptSockFprog(c.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &filter); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("filter conntrack events: %w", err)
 	}
 	return c, nil
 }

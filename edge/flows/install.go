@@ -1,0 +1,180 @@
+package flows
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/edgelb/edgelb/edge/flows/conntrack"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+const (
+	// raceAttempts is how often a copy is tried at once, when packets keep taking its place.
+	raceAttempts = 4
+	// A copy that another flow blocks is tried again, since that one's end may be on its way.
+	deferInterval = time.Second
+	deferLimit    = 20 * time.Second
+	maxDeferred   = 4096
+)
+
+type deferredFlow struct {
+	flow
+	since, next instant
+}
+
+// install queues the creation of a copy.
+func (t *table) install(f *flow) {
+	if t.isLocal(f.pod) {
+		t.blocked = append(t.blocked, *f) // most likely by the worker role's entry
+		return
+	}
+	t.creating[t.batch.Len()] = *f
+	t.batch.Create(f.entry(t.r.Marks))
+}
+
+func (t *table) installed(f *flow, shadowed bool) {
+	lease := t.now() + f.lease
+	t.ended.forget(f.key)
+	t.cancelDeferred(f)
+	t.add(f.key, &record{
+		translation: f.translation, born: f.born, lease: lease, deadline: lease,
+		facts: f.facts & sharedFacts, shadowed: shadowed,
+	})
+}
+
+// flush does the queued work on the kernel's entries.
+func (t *table) flush() error {
+	var refused error
+	err := t.r.watch.conn.Run(&t.batch, func(i int, _ *conntrack.Entry, err error) {
+		f, isCopy := t.creating[i]
+		delete(t.creating, i)
+		switch {
+		case isCopy && errors.Is(err, syscall.EEXIST):
+			t.blocked = append(t.blocked, f)
+		case isCopy:
+			t.postpone(&f)
+			fallthrough
+		case !errors.Is(err, syscall.ENOENT):
+			refused = fmt.Errorf("write a conntrack entry: %w", err)
+		}
+	})
+	if err == nil {
+		for _, f := range t.creating {
+			t.installed(&f, false)
+		}
+	}
+	clear(t.creating)
+	if refused != nil {
+		t.r.report(refused)
+	}
+	blocked := t.blocked
+	t.blocked = nil
+	if err == nil {
+		err = t.tendShadows()
+	}
+	for i := 0; i < len(blocked) && err == nil; i++ {
+		err = t.installInPlace(&blocked[i])
+	}
+	return err
+}
+
+// installInPlace installs a copy in place of the entries that hold its tuples, if those may go.
+func (t *table) installInPlace(f *flow) error {
+	towardPod := f.towardPod(f.key)
+	for range raceAttempts {
+		var batch conntrack.Batch
+		var conflict, shadowed bool
+		local := t.isLocal(f.pod)
+		err := t.lookUp([]conntrack.Tuple{f.key, towardPod.Reverse(), towardPod}, func(_ int, e *conntrack.Entry) {
+			switch {
+			case e == nil:
+			case isShadow(e) && !isClosed(e):
+				shadowed = true
+			case t.isWorkerEntry(e, towardPod):
+				local = true
+				batch.Delete(e)
+			case isDebris(e, towardPod):
+				batch.Delete(e)
+			default:
+				conflict = true
+			}
+		})
+		if err != nil {
+			return err
+		}
+		if conflict {
+			break
+		}
+		// One write, so the gap in which packets find no entry lasts microseconds.
+		if local && !shadowed {
+			batch.Create(t.shadowOf(towardPod, f.lease))
+		}
+		copyIndex, done := batch.Len(), true
+		batch.Create(f.entry(t.r.Marks))
+		err = t.r.watch.conn.Run(&batch, func(i int, _ *conntrack.Entry, err error) {
+			done = done && i != copyIndex
+			local = local && (i == copyIndex || errors.Is(err, syscall.ENOENT))
+		})
+		if err != nil {
+			return err
+		}
+		if done {
+			t.installed(f, local || shadowed)
+			return nil
+		}
+	}
+	t.shadows.suspects = append(t.shadows.suspects, towardPod)
+	t.postpone(f)
+	return nil
+}
+
+// isWorkerEntry reports whether e is this very flow, as it arrived from another edge.
+func (t *table) isWorkerEntry(e *conntrack.Entry, towardPod conntrack.Tuple) bool {
+	mark := e.Mark & t.r.Marks.All()
+	return e.Original == towardPod && e.Reply == towardPod.Reverse() && mark != 0 && mark < t.r.Marks.Steer()
+}
+
+// isDebris reports whether e carries no connection: it is closed, was never
+// answered, or is a pod's reply that was taken for the start of a flow.
+func isDebris(e *conntrack.Entry, towardPod conntrack.Tuple) bool {
+	return isClosed(e) || e.Original == towardPod.Reverse() ||
+		e.Original.Protocol == plan.TCP && e.Status&conntrack.SeenReply == 0
+}
+
+func (t *table) postpone(f *flow) {
+	now := t.now()
+	if waiting := t.deferred[f.key]; waiting != nil {
+		waiting.flow = *f
+	} else if len(t.deferred) < maxDeferred {
+		t.deferred[f.key] = &deferredFlow{flow: *f, since: now, next: now + tickInterval/2}
+	} else {
+		t.r.counters.Conflicts++
+	}
+}
+
+func (t *table) cancelDeferred(f *flow) {
+	if waiting := t.deferred[f.key]; waiting != nil && waiting.born <= f.born {
+		delete(t.deferred, f.key)
+	}
+}
+
+// retry tries the postponed copies whose turn has come.
+func (t *table) retry() error {
+	var due []message
+	now := t.now()
+	for key, waiting := range t.deferred {
+		switch {
+		case t.flows[key] != nil || !t.r.shares(key):
+			delete(t.deferred, key)
+		case now > waiting.since+deferLimit:
+			delete(t.deferred, key)
+			t.r.counters.Conflicts++
+		case now >= waiting.next:
+			waiting.next = now + deferInterval
+			due = append(due, message{kind: kindOpen, flow: waiting.flow})
+		}
+	}
+	return t.merge(due)
+}

@@ -1,0 +1,149 @@
+package flows
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/edgelb/edgelb/edge/flows/conntrack"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// An edge that hosts a flow's pod may get the flow in two forms: from the
+// router, or already translated from another edge. Both forms have the same
+// reply tuple, and the kernel allows one entry for a tuple. So the edge role's
+// entry takes the replies, which then leave straight for the client, and a
+// shadow takes the translated packets: an entry with no NAT, whose reply
+// direction lies in a zone that no packet is in.
+const shadowZone = 0xed6e
+
+func isShadow(e *conntrack.Entry) bool { return e.ReplyZone == shadowZone && e.OriginalZone == 0 }
+
+type shadowWork struct {
+	// wanted holds the keys of flows that lack a shadow.
+	wanted []conntrack.Tuple
+	// suspects holds the tuples of shadows whose flow may be gone.
+	suspects []conntrack.Tuple
+}
+
+func (t *table) isLocal(pod netip.AddrPort) bool {
+	return t.r.desired.Local != nil && t.r.desired.Local(pod.Addr())
+}
+
+func (t *table) shadowOf(towardPod conntrack.Tuple, lease time.Duration) *conntrack.Entry {
+	shadow := &conntrack.Entry{
+		Original: towardPod, Reply: towardPod.Reverse(), ReplyZone: shadowZone,
+		// Any edge's id will do: the first packet sets it, and no reply reads it.
+		Mark:   t.r.Marks.Return(1),
+		Status: conntrack.SeenReply | conntrack.Assured, State: conntrack.Established, Flags: liberal,
+		Timeout: t.shadowTimeout(towardPod.Protocol, lease),
+	}
+	if towardPod.Protocol == plan.TCP {
+		shadow.Status |= conntrack.FixedTimeout // it sees one direction, and would time out as unacknowledged
+	}
+	return shadow
+}
+
+func (t *table) shadowTimeout(protocol plan.Protocol, lease time.Duration) time.Duration {
+	if protocol == plan.TCP {
+		return max(lease, t.idleTimeout)
+	}
+	return lease
+}
+
+func (t *table) wantShadow(key conntrack.Tuple, rec *record) {
+	if !rec.shadowed && t.isLocal(rec.pod) {
+		t.shadows.wanted = append(t.shadows.wanted, key)
+	}
+}
+
+// renewShadow has the shadow checked, and its timeout set to the lease.
+func (t *table) renewShadow(key conntrack.Tuple, rec *record) {
+	if rec.shadowed {
+		t.shadows.wanted = append(t.shadows.wanted, key)
+	}
+}
+
+// findShadows lists the shadows that an earlier agent left.
+func (t *table) findShadows() error {
+	return t.r.watch.conn.Dump(conntrack.Filter{}, func(e *conntrack.Entry) {
+		if isShadow(e) {
+			t.shadows.suspects = append(t.shadows.suspects, e.Original)
+		}
+	})
+}
+
+func (t *table) tendShadows() error {
+	work := t.shadows
+	t.shadows = shadowWork{}
+	if err := t.dropOrphans(work.suspects); err != nil {
+		return err
+	}
+	return t.addShadows(work.wanted)
+}
+
+// dropOrphans deletes the shadows whose replies no open flow would take.
+func (t *table) dropOrphans(suspects []conntrack.Tuple) error {
+	tuples := make([]conntrack.Tuple, 0, 2*len(suspects))
+	for _, towardPod := range suspects {
+		tuples = append(tuples, towardPod, towardPod.Reverse())
+	}
+	var batch conntrack.Batch
+	var shadow conntrack.Entry
+	err := t.lookUp(tuples, func(i int, e *conntrack.Entry) {
+		switch {
+		case i%2 == 0 && e == nil:
+			shadow = conntrack.Entry{}
+		case i%2 == 0:
+			shadow = *e
+		case !isShadow(&shadow):
+		case e == nil || !t.r.isSteered(e) || !isOpen(e) || isFresh(e):
+			batch.Delete(&shadow)
+		case t.flows[e.Original] != nil:
+			t.flows[e.Original].shadowed = true
+		default:
+			// No longer shared, but another edge may still send it here.
+			t.track(e, 0).shadowed = true
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return t.r.watch.conn.Run(&batch, func(int, *conntrack.Entry, error) {}) // one that is gone is as good
+}
+
+func (t *table) addShadows(keys []conntrack.Tuple) error {
+	var tuples []conntrack.Tuple
+	var records []*record
+	listed := make(map[*record]bool, len(keys))
+	for _, key := range keys {
+		if rec := t.flows[key]; rec != nil && !listed[rec] {
+			listed[rec] = true
+			tuples, records = append(tuples, rec.towardPod(key)), append(records, rec)
+		}
+	}
+	var batch conntrack.Batch
+	written := map[int]*record{}
+	err := t.lookUp(tuples, func(i int, e *conntrack.Entry) {
+		rec := records[i]
+		lease := max(rec.lease-t.now(), time.Second)
+		rec.shadowed = true
+		if e != nil && isShadow(e) && !isClosed(e) {
+			written[batch.Len()] = rec
+			batch.Update(tuples[i], conntrack.Update{Timeout: t.shadowTimeout(e.Original.Protocol, lease)})
+			return
+		}
+		if e != nil {
+			batch.Delete(e) // the flow came translated before it had a shadow, and got another port
+		}
+		written[batch.Len()] = rec
+		batch.Create(t.shadowOf(tuples[i], lease))
+	})
+	if err != nil {
+		return err
+	}
+	return t.r.watch.conn.Run(&batch, func(i int, _ *conntrack.Entry, _ error) {
+		if rec := written[i]; rec != nil {
+			rec.shadowed = false // the next sweep tries again
+		}
+	})
+}

@@ -174,7 +174,7 @@ func (p *peer) reconcile() bool {
 	p.mu.Unlock()
 
 	var current path
-	if p.status.get().State.Established() {
+	if status, _ := p.status.get(); status.State.Established() {
 		current = p.target.path
 	}
 	next, hops, err := findTarget(config, addresses, current)

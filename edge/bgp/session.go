@@ -167,7 +167,7 @@ func (s *session) listen(refresh4, refresh6 signal) error {
 
 // announce sends the difference between what is wanted and what the router has.
 func (s *session) announce() error {
-	updates, trouble := s.table.advance(s.wanted())
+	updates, short := s.table.advance(s.wanted())
 	if err := s.send(updates...); err != nil {
 		return err
 	}
@@ -175,7 +175,7 @@ func (s *session) announce() error {
 	for i, route := range s.table.routes {
 		prefixes[i] = route.Prefix
 	}
-	s.status.update(func(r *report) { r.state, r.routes, r.trouble = Established, prefixes, trouble })
+	s.status.update(func(r *report) { r.state, r.routes, r.shortfall, r.trouble = Established, prefixes, short, "" })
 	return nil
 }
 

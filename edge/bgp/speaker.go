@@ -134,9 +134,12 @@ func (s *Speaker) Status() []SessionStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var all []SessionStatus
+	var shortfalls []shortfall
 	for _, p := range s.peers {
-		all = append(all, p.status.get())
+		status, short := p.status.get()
+		all, shortfalls = append(all, status), append(shortfalls, short)
 	}
+	addShortfalls(all, shortfalls)
 	slices.SortFunc(all, func(a, b SessionStatus) int { return cmp.Compare(a.Name, b.Name) })
 	return all
 }

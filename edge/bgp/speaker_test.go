@@ -218,6 +218,20 @@ func TestBFDTroubleLeavesBGPUp(t *testing.T) {
 	}
 }
 
+func TestAFamilyIsMissedOnlyIfNoSessionCarriesIt(t *testing.T) {
+	sessions := []SessionStatus{
+		{State: Established, Routes: []netip.Prefix{netip.MustParsePrefix("203.0.113.1/32")}},
+		{State: Established, Routes: []netip.Prefix{netip.MustParsePrefix("2001:db8::1/128")}},
+	}
+	shortfalls := []shortfall{{v6: "no IPv6"}, {v4: "no IPv4"}}
+	if addShortfalls(sessions, shortfalls); sessions[0].LastError+sessions[1].LastError != "" {
+		t.Errorf("a session for each family: %+v", sessions)
+	}
+	if addShortfalls(sessions[:1], shortfalls[:1]); sessions[0].LastError != "no IPv6" {
+		t.Errorf("one session: %+v", sessions[0])
+	}
+}
+
 func TestRouterIDs(t *testing.T) {
 	v4, v6 := netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("fd00::1")
 	if id := routerID("edge", []netip.Addr{v6, v4}); id != v4 {

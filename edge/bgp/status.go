@@ -17,6 +17,8 @@ type report struct {
 	// trouble is about BGP, and takes precedence over bfdTrouble.
 	trouble, bfdTrouble string
 	bfd                 string
+	// shortfall counts only while established.
+	shortfall shortfall
 }
 
 // reporter holds a peer's status, and tells of real changes only.
@@ -29,16 +31,41 @@ type reporter struct {
 	status SessionStatus
 }
 
-func (r *reporter) get() SessionStatus {
+func (r *reporter) get() (SessionStatus, shortfall) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.status
+	return r.status, r.report.shortfall
+}
+
+// addShortfalls gives established sessions the reason for routes that they
+// lack. A family that another session carries is not missed: dual-stack
+// networks usually have one session for each.
+func addShortfalls(sessions []SessionStatus, shortfalls []shortfall) {
+	var carried4, carried6 bool
+	for _, s := range sessions {
+		if len(s.Routes) > 0 {
+			carried4 = carried4 || s.Routes[0].Addr().Is4()
+			carried6 = carried6 || s.Routes[len(s.Routes)-1].Addr().Is6()
+		}
+	}
+	for i, short := range shortfalls {
+		if carried4 {
+			short.v4 = ""
+		}
+		if carried6 {
+			short.v6 = ""
+		}
+		if s := &sessions[i]; s.State.Established() {
+			s.LastError = cmp.Or(s.LastError, short.v4, short.v6, short.route)
+		}
+	}
 }
 
 func (r *reporter) update(edit func(*report)) {
 	r.mu.Lock()
+	old, oldShortfall := r.status, r.report.shortfall
 	edit(&r.report)
-	old := r.status
+	sameShortfall := r.report.shortfall == oldShortfall
 	status := SessionStatus{
 		Name:      old.Name,
 		Address:   r.report.address,
@@ -60,7 +87,7 @@ func (r *reporter) update(edit func(*report)) {
 	case status.State != old.State:
 		r.log.Info("BGP session changed state", "router", status.Address, "state", status.State)
 	case status.Address == old.Address && status.BFD == old.BFD && status.LastError == old.LastError &&
-		slices.Equal(status.Routes, old.Routes):
+		sameShortfall && slices.Equal(status.Routes, old.Routes):
 		return
 	}
 	r.changed()

@@ -20,9 +20,11 @@ type table struct {
 	routes []plan.Route
 }
 
-// advance returns the UPDATEs that take the router to the wanted routes, which
-// are sorted. If some cannot be sent, trouble says why.
-func (t *table) advance(wanted []plan.Route, hops nextHops) (updates []*wire.BGPMessage, trouble string) {
+// shortfall says why wanted routes were not sent: those of a whole family, or a single one.
+type shortfall struct{ v4, v6, route string }
+
+// advance returns the UPDATEs that take the router to the wanted routes, which are sorted.
+func (t *table) advance(wanted []plan.Route, hops nextHops) (updates []*wire.BGPMessage, trouble shortfall) {
 	moved := t.encoder.hops != hops
 	t.encoder.hops = hops
 	wanted, trouble = t.sendable(wanted)
@@ -57,16 +59,16 @@ func (t *table) repeat(family plan.Family) []*wire.BGPMessage {
 	}))
 }
 
-func (t *table) sendable(routes []plan.Route) (sendable []plan.Route, trouble string) {
+func (t *table) sendable(routes []plan.Route) (sendable []plan.Route, trouble shortfall) {
 	trouble4, trouble6 := t.familyTrouble(plan.IPv4), t.familyTrouble(plan.IPv6)
 	unsendable := func(route plan.Route) bool {
 		switch is4 := route.Prefix.Addr().Is4(); {
 		case is4 && trouble4 != "":
-			trouble = trouble4
+			trouble.v4 = trouble4
 		case !is4 && trouble6 != "":
-			trouble = trouble6
+			trouble.v6 = trouble6
 		case len(route.Communities) > maxCommunities:
-			trouble = fmt.Sprintf("%s is not announced: it has more than %d communities", route.Prefix, maxCommunities)
+			trouble.route = fmt.Sprintf("%s is not announced: it has more than %d communities", route.Prefix, maxCommunities)
 		default:
 			return false
 		}

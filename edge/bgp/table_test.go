@@ -94,7 +94,8 @@ func TestAttributes(t *testing.T) {
 	} {
 		table := newTable()
 		c.session(&table.encoder)
-		updates, trouble := table.advance([]plan.Route{c.route}, c.hops)
+		updates, short := table.advance([]plan.Route{c.route}, c.hops)
+		trouble := short.v4 + short.v6 + short.route
 		if got := (rib{}).apply(t, updates)[c.route.Prefix.String()]; got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

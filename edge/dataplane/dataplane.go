@@ -3,6 +3,7 @@ package dataplane
 
 import (
 	"context"
+	"time"
 
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -32,8 +33,11 @@ type Counters struct {
 	RateDrops, ExcessDrops uint64
 }
 
+// PinLifetime is how long a pin lasts unless it is renewed.
+const PinLifetime = 10 * time.Minute
+
 // Pinner is a back end that can pin Direct flows. It is safe for concurrent use.
 type Pinner interface {
-	// Pin sets or renews pins, replacing those that name another node.
+	// Pin sets or renews pins for PinLifetime, replacing those that name another node.
 	Pin(pins []plan.Pin) error
 }

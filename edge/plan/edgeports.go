@@ -15,12 +15,16 @@ func (j *edgeJob) ports() []EdgePort {
 		}
 	}
 	if j.service.Shared {
-		ports = filter(ports, func(port EdgePort) bool { return slices.Contains(j.service.Granted, port.PortRange) })
+		ports = filter(ports, func(port EdgePort) bool { return slices.ContainsFunc(j.service.Granted, port.within) })
 	}
 	if j.service.Stateless {
 		ports = filter(ports, func(port EdgePort) bool { return port.Protocol == UDP })
 	}
 	return ports
+}
+
+func (r PortRange) within(outer PortRange) bool {
+	return r.Protocol == outer.Protocol && outer.Port <= r.Port && max(r.Port, r.EndPort) <= max(outer.Port, outer.EndPort)
 }
 
 func (j *edgeJob) backendName(index int) ObjectName {

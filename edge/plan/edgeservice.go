@@ -163,6 +163,13 @@ func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
 		// An edge with only terminating pods steps back while another has ready ones.
 		offered, wanted = j.local(fit), j.local(wanted)
 	}
+	if j.service.Mode == ModeDirect {
+		j.reportKernelGaps()
+		if j.config.Lacks.EgressHook {
+			remote := func(c candidate) bool { return c.node != j.config.Node }
+			offered, wanted = filter(offered, remote), filter(wanted, remote)
+		}
+	}
 	// With every weight at 0 the address stays announced, for the flows that are draining.
 	j.use.here = j.use.here || len(wanted) > 0
 
@@ -173,6 +180,17 @@ func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
 		frontend.Outside, frontend.Limits = j.weighted(SourceMasquerade, offered), j.service.Limits
 	case ModeDirect:
 		j.planSpread(frontend, fit, offered)
+	}
+}
+
+func (j *edgeJob) reportKernelGaps() {
+	if j.config.Lacks.EgressHook {
+		j.result.report(ReasonNoPins, false, "the kernel of edge %s cannot pin flows (Linux 5.16): a change of weights breaks connections, "+
+			"session affinity is lost, and the edge sends nothing to its own pods", j.config.Node)
+	}
+	if j.config.Lacks.HashSeed {
+		j.result.report(ReasonNoHashSeed, false, "the kernel of edge %s cannot share a multipath hash seed (Linux 6.11): "+
+			"a flow that moves to it before it is pinned there may break", j.config.Node)
 	}
 }
 
@@ -193,7 +211,7 @@ func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
 		j.use.hops = nextHops(chosen, weights)
 	}
 	frontend.Stateless, frontend.Spread = j.service.Stateless, &Spread{Nodes: j.use.hops}
-	if frontend.Protocol == UDP {
+	if frontend.Protocol != TCP {
 		frontend.Spread.Live = nodesOf(serving(fit))
 	}
 }

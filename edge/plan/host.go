@@ -80,7 +80,9 @@ func (p *Planner) updateHost(change *Change) {
 		Families:      p.config.Families,
 		LocalPods:     Disjoint(p.config.ClusterCIDRs),
 		MasqueradeAll: p.config.MasqueradeAll,
-		Unused:        p.unusedRanges(),
+		PinFlows:      p.config.PinFlows,
+		EgressHook:    !p.config.Lacks.EgressHook,
+		Unused:        p.unusedRanges(tunnel),
 		Tunnel:        tunnel,
 	}
 	if len(host.LocalPods) == 0 {
@@ -198,7 +200,7 @@ func (p *Planner) nodePortAddresses() []netip.Addr {
 	return filter(p.machine.Addresses, func(a netip.Addr) bool { return covers(p.config.NodePortRanges, a) })
 }
 
-func (p *Planner) unusedRanges() []netip.Prefix {
+func (p *Planner) unusedRanges(tunnel *Tunnel) []netip.Prefix {
 	var ranges []netip.Prefix
 	if p.config.ServiceProxy || p.site.exposed {
 		ranges = slices.Clone(p.serviceRanges)
@@ -210,7 +212,10 @@ func (p *Planner) unusedRanges() []netip.Prefix {
 			}
 		}
 	}
-	return Disjoint(ranges)
+	if tunnel == nil {
+		return Disjoint(ranges)
+	}
+	return without(ranges, tunnel.Cluster) // a pool that covers nodes must not cut them off
 }
 
 // Probes returns the nodes to watch: every edge, and on an edge every node that holds an endpoint.
@@ -249,13 +254,18 @@ func (m MAC) LinkLocal() netip.Addr {
 }
 
 // Disjoint returns the fewest sorted prefixes that cover the given ones.
-func Disjoint(prefixes []netip.Prefix) []netip.Prefix {
+func Disjoint(prefixes []netip.Prefix) []netip.Prefix { return without(prefixes, nil) }
+
+func without(prefixes, holes []netip.Prefix) []netip.Prefix {
 	if len(prefixes) == 0 {
 		return nil
 	}
 	var builder netipx.IPSetBuilder
 	for _, prefix := range prefixes {
 		builder.AddPrefix(prefix)
+	}
+	for _, hole := range holes {
+		builder.RemovePrefix(hole)
 	}
 	set, _ := builder.IPSet() // it fails only on an invalid prefix, which it leaves out
 	return set.Prefixes()

@@ -21,6 +21,15 @@ type Config struct {
 	NodePortRanges []netip.Prefix
 	TunnelPort     uint16
 	Native         bool
+	// PinFlows keeps Direct flows on their node when weights change.
+	PinFlows bool
+	Lacks    KernelGaps
+}
+
+// KernelGaps are the features for mode Direct that this kernel is too old for.
+type KernelGaps struct {
+	EgressHook bool
+	HashSeed   bool
 }
 
 // Machine is what the kernel says about this node.

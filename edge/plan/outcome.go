@@ -82,6 +82,8 @@ const (
 	ReasonAllChecksFail       Reason = "AllEndpointsUnhealthy"
 	ReasonNoCheckPort         Reason = "HealthCheckPortNotFound"
 	ReasonStatelessPortTaken  Reason = "StatelessPortTaken"
+	ReasonNoPins              Reason = "KernelCannotPinFlows"
+	ReasonNoHashSeed          Reason = "KernelCannotShareHashSeed"
 	ReasonNoHostRoutes        Reason = "NoHostRoutes"
 )
 

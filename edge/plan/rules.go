@@ -35,6 +35,8 @@ type Host struct {
 	// LocalPods are the sources that count as inside the cluster. It may be empty.
 	LocalPods     []netip.Prefix
 	MasqueradeAll bool
+	// PinFlows keeps Spread flows on their node. It needs EgressHook.
+	PinFlows, EgressHook bool
 	// Unused are ranges routed to this node, in which a packet that no
 	// frontend takes is dropped so that it cannot loop. They do not overlap.
 	Unused []netip.Prefix
@@ -197,7 +199,7 @@ func (s SourcePolicy) String() string {
 type Spread struct {
 	// Nodes are the next hops of the address's route, sorted by name.
 	Nodes []NextHop
-	// Live, for UDP only, are the nodes that may keep the flows they have.
+	// Live, for UDP and SCTP, are the nodes that may keep the flows they have.
 	Live []NodeName
 }
 

@@ -1,0 +1,192 @@
+package nftables
+
+import (
+	"fmt"
+
+	"sigs.k8s.io/knftables"
+
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// Chains that frontends refer to.
+const (
+	chainForeign = "masquerade_foreign"
+	chainReject  = "reject_now"
+)
+
+// Priorities. Conntrack runs at -200; kube-proxy and CNIs use -100 and 100 for NAT.
+const (
+	priorityRaw     = -300
+	priorityMangle  = -150
+	priorityDNAT    = -110
+	priorityFilter  = -10
+	prioritySNAT    = 90
+	priorityLeaving = 200
+)
+
+const (
+	fromDevices = `iifname "` + plan.DevicePrefix + `*"`
+	toDevices   = `oifname "` + plan.DevicePrefix + `*"`
+	bareSYN     = "tcp flags & (fin | syn | rst | ack) == syn"
+)
+
+// base builds the chains that belong to no service.
+type base struct {
+	*dialect
+	fragment
+	host  *plan.Host
+	table *table
+	// pods is the literal set of inside sources, or empty.
+	pods string
+}
+
+func (d *dialect) baseFragment(host *plan.Host, t *table) fragment {
+	b := &base{dialect: d, host: host, table: t}
+	if pods := plan.PrefixesOf(host.LocalPods, d.family); len(pods) > 0 {
+		b.pods = literalSet(pods)
+	}
+	b.sets = []*setSpec{d.addresses, d.endpoints, d.hairpins, d.refusals, d.views[viewOutside].frontends.single}
+	b.addScreen()
+	b.addTranslation()
+	b.addRefusals()
+	b.addArrival()
+	if host.Tunnel != nil {
+		b.addTunnel()
+	}
+	return b.fragment
+}
+
+func (b *base) chain(name string, r rules) { b.chains = append(b.chains, chain{name: name, rules: r}) }
+
+func (b *base) hook(name string, kind knftables.BaseChainType, point knftables.BaseChainHook, priority int, r rules) {
+	if len(r) > 0 {
+		b.chains = append(b.chains, chain{name, &hook{kind: kind, point: point, priority: priority}, r})
+	}
+}
+
+// lookUp adds a rule for each half of the set that exists. The format's one verb takes the set's name.
+func (b *base) lookUp(r *rules, set portSet, format string) {
+	for _, half := range []*setSpec{set.single, set.ranged} {
+		if b.table.has(half) || half == b.views[viewOutside].frontends.single {
+			r.add(format, half.name)
+		}
+	}
+}
+
+func (b *base) uses(set portSet) bool { return b.table.has(set.single) || b.table.has(set.ranged) }
+
+// outsiders matches the sources that are no local pod.
+func (b *base) outsiders() string {
+	if b.pods == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s saddr != %s ", b.ip, b.pods)
+}
+
+// addScreen drops what source ranges and limits forbid, before any translation.
+func (b *base) addScreen() {
+	var guard rules
+	for _, pair := range [][2]*setSpec{{b.guarded.single, b.allowed.single}, {b.guarded.ranged, b.allowed.ranged}} {
+		if b.table.has(pair[0]) {
+			guard.add("%[1]s @%[2]s %[1]s . %[3]s saddr != @%[4]s drop", b.destination, pair[0].name, b.ip, pair[1].name)
+		}
+	}
+	b.chain("guard", guard)
+	screen := rules{"jump guard"}
+	// An unanswered flow stays "new", but only its first packet is unconfirmed.
+	b.lookUp(&screen, b.limited, "ct state new ct status & confirmed == 0 "+b.outsiders()+b.destination+" vmap @%s")
+	b.chain("screen", screen)
+}
+
+func (b *base) addArrival() {
+	var in, out rules
+	if b.host.Tunnel != nil {
+		in.add("%s goto from_device", fromDevices)
+	}
+	// Conntrack does not translate an out-of-window reply, and the client would answer it with a reset.
+	in.add("ct state invalid %s @%s drop", b.source, b.endpoints.name)
+	b.lookUp(&in, b.incoming, b.destination+" @%s")
+	if b.uses(b.guarded) || b.uses(b.limited) {
+		in.add("ct state new,untracked jump screen")
+	}
+	if b.uses(b.guarded) {
+		out.add("ct state new jump guard")
+	}
+	if b.host.Tunnel != nil {
+		for _, r := range []*rules{&in, &out} {
+			r.add("ct mark & %#x != 0 goto restore_mark", b.host.Marks.Mask)
+		}
+	}
+	b.hook("prerouting", knftables.FilterType, knftables.PreroutingHook, priorityMangle, in)
+	b.hook("output", knftables.RouteType, knftables.OutputHook, priorityMangle, out)
+}
+
+func (b *base) addTranslation() {
+	marks := b.host.Marks
+	var foreign rules
+	if b.host.MasqueradeAll {
+		foreign.add("%s", sourceRule(marks, plan.SourceMasquerade))
+	} else if b.pods != "" {
+		foreign.add("%s%s", b.outsiders(), sourceRule(marks, plan.SourceMasquerade))
+	}
+	b.chain(chainForeign, foreign)
+
+	dispatch := b.destination + " vmap @%s"
+	var in, out rules
+	if b.host.Tunnel != nil {
+		b.lookUp(&in, b.views[viewFromEdge].frontends, fromDevices+" "+dispatch)
+		in.add("%s accept", fromDevices)
+	}
+	if b.pods != "" {
+		b.lookUp(&in, b.views[viewInside].frontends, fmt.Sprintf("%s saddr %s %s", b.ip, b.pods, dispatch))
+	}
+	// The SYN proxy must see the client's ACK untranslated. Its own SYN, with
+	// the client's address as the source, then starts in the output hook.
+	b.lookUp(&in, b.synProxied, b.destination+" @%s accept")
+	b.lookUp(&out, b.views[viewInside].frontends, "fib saddr type local "+dispatch)
+	for _, r := range []*rules{&in, &out} {
+		b.lookUp(r, b.connections, b.destination+" @%s")
+		b.lookUp(r, b.views[viewOutside].frontends, dispatch)
+	}
+	b.hook("nat_prerouting", knftables.NATType, knftables.PreroutingHook, priorityDNAT, in)
+	b.hook("nat_output", knftables.NATType, knftables.OutputHook, priorityDNAT, out)
+
+	var leave rules
+	leave.add("ct status dnat %[1]s saddr . %[1]s daddr @%[2]s masquerade fully-random", b.ip, b.hairpins.name)
+	leave.add("ct mark & %#x == %#x masquerade fully-random", marks.All(), marks.Masquerade)
+	// A flow is translated once, so this keeps a CNI from masquerading it later.
+	leave.add("ct mark & %#x != 0 snat to %s saddr", marks.Mask, b.ip)
+	b.hook("nat_postrouting", knftables.NATType, knftables.PostroutingHook, prioritySNAT, leave)
+}
+
+func (b *base) addRefusals() {
+	b.chain(chainReject, rules{"meta l4proto tcp reject with tcp reset", "reject"})
+
+	var refuse rules
+	refuse.add("ct status dnat accept")
+	refuse.add("ct state invalid %s daddr @%s drop", b.ip, b.addresses.name)
+	refuse.add("ct state new %s vmap @%s", b.destination, b.refusals.name)
+	refuse.add("%s daddr @%s goto %s", b.ip, b.addresses.name, chainReject)
+	if unused := plan.PrefixesOf(b.host.Unused, b.family); len(unused) > 0 {
+		refuse.add("%s daddr %s drop", b.ip, literalSet(unused))
+	}
+	b.chain("refuse", refuse)
+
+	var input, forward rules
+	if tunnel := b.host.Tunnel; tunnel != nil && plan.FamilyOf(tunnel.Address) == b.family {
+		input.add("udp dport %d %s daddr %s %[2]s saddr @%[4]s accept", tunnel.Port, b.ip, tunnel.Address, b.nodes.name)
+		input.add("udp dport %d drop", tunnel.Port)
+		// A CNI would masquerade a pod's packet into one from a known node.
+		forward.add("udp dport %d %s daddr @%s drop", tunnel.Port, b.ip, b.nodes.name)
+	}
+	input.add("ct state new ct status & dnat == 0 %s vmap @%s", b.destination, b.refusals.name)
+	forward.add("ct state established,related accept")
+	if tunnel := b.host.Tunnel; tunnel != nil {
+		forward.add("ct state untracked meta mark & %#[1]x == %#[1]x accept", b.host.Marks.Steer())
+		b.lookUp(&forward, b.synProxied, fmt.Sprintf("meta l4proto tcp %s @%%s synproxy mss %d wscale 7 timestamp sack-perm", b.destination, tunnel.MTU-b.headers))
+	}
+	forward.add("goto refuse")
+	b.hook("filter_input", knftables.FilterType, knftables.InputHook, priorityFilter, input)
+	b.hook("filter_forward", knftables.FilterType, knftables.ForwardHook, priorityFilter, forward)
+	b.hook("filter_output", knftables.FilterType, knftables.OutputHook, priorityFilter, rules{"ct state new goto refuse"})
+}

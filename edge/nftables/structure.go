@@ -1,0 +1,126 @@
+package nftables
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"sigs.k8s.io/knftables"
+)
+
+// TableName names edgelb's table in the ip, ip6 and netdev families.
+const TableName = "edgelb"
+
+func (t *table) object() *knftables.Table { return &knftables.Table{Family: t.family, Name: TableName} }
+
+func (t *table) wanted() bool { return len(t.base.chains) > 0 }
+
+// grow adds to tx the sets and chains that are missing or differ.
+func (t *table) grow(tx *knftables.Transaction) {
+	if !t.wanted() {
+		return
+	}
+	if !t.kernel.exists || t.kernel.dormant {
+		tx.Add(t.object())
+		t.kernel.exists, t.kernel.dormant = true, false
+	}
+	for _, name := range slices.Sorted(maps.Keys(t.dirtySets)) {
+		if set := t.sets[name]; set != nil && !set.virtual && !t.kernel.sets[name] {
+			tx.Add(t.setObject(set.setSpec))
+			t.kernel.sets[name] = true
+		}
+	}
+	var changed []chain
+	for _, name := range slices.Sorted(maps.Keys(t.dirtyChains)) {
+		held := t.chains[name]
+		if held == nil || held.holders == 0 {
+			continue
+		}
+		if fingerprint := held.fingerprint(); t.kernel.chains[name] != fingerprint {
+			tx.Add(t.chainObject(held.chain))
+			if _, exists := t.kernel.chains[name]; exists {
+				tx.Flush(t.chainObject(chain{name: name}))
+			}
+			t.kernel.chains[name] = fingerprint
+			changed = append(changed, held.chain)
+		}
+	}
+	for _, c := range changed {
+		for _, rule := range c.rules {
+			tx.Add(&knftables.Rule{Family: t.family, Table: TableName, Chain: c.name, Rule: rule, Comment: new(ruleTag(rule))})
+		}
+	}
+}
+
+// shrink adds to tx the removal of what nothing holds, and ends the round.
+func (t *table) shrink(tx *knftables.Transaction) {
+	var chains []string
+	for name := range t.dirtyChains {
+		if held := t.chains[name]; held == nil || held.holders == 0 {
+			delete(t.chains, name)
+			if _, exists := t.kernel.chains[name]; exists {
+				chains = append(chains, name)
+			}
+		}
+	}
+	sets := t.dirtySets
+	t.dirtyChains, t.dirtySets = map[string]struct{}{}, map[string]struct{}{}
+	if !t.wanted() {
+		if t.kernel.exists {
+			tx.Delete(t.object())
+		}
+		t.kernel = newInventory()
+		return
+	}
+	// Rules hold sets, and verdict maps hold chains.
+	for _, name := range chains {
+		tx.Flush(t.chainObject(chain{name: name}))
+	}
+	for name := range sets {
+		if t.sets[name] == nil && t.kernel.sets[name] {
+			tx.Delete(&knftables.Set{Family: t.family, Table: TableName, Name: name})
+			delete(t.kernel.sets, name)
+		}
+	}
+	for _, name := range chains {
+		tx.Delete(t.chainObject(chain{name: name}))
+		delete(t.kernel.chains, name)
+	}
+}
+
+func (t *table) chainObject(c chain) *knftables.Chain {
+	object := &knftables.Chain{Family: t.family, Table: TableName, Name: c.name}
+	if h := c.hook; h != nil {
+		object.Type, object.Hook, object.Policy = &h.kind, &h.point, new(knftables.AcceptPolicy)
+		object.Priority = new(knftables.BaseChainPriority(strconv.Itoa(h.priority)))
+		if h.device != "" {
+			object.Device = &h.device
+		}
+	}
+	return object
+}
+
+func (t *table) setObject(spec *setSpec) knftables.Object {
+	var flags []knftables.SetFlag
+	if spec.interval {
+		flags = append(flags, knftables.IntervalFlag)
+	}
+	if spec.dynamic {
+		flags = append(flags, knftables.DynamicFlag)
+	}
+	if spec.timeout {
+		flags = append(flags, knftables.TimeoutFlag)
+	}
+	var size *uint64
+	if spec.size != 0 {
+		size = &spec.size
+	}
+	if spec.value == nil {
+		return &knftables.Set{Family: t.family, Table: TableName, Name: spec.name, Type: typeNames(spec.key), Flags: flags, Size: size}
+	}
+	object := &knftables.Map{Family: t.family, Table: TableName, Name: spec.name, TypeOf: spec.typeOf, Flags: flags, Size: size}
+	if spec.typeOf == "" {
+		object.Type = typeNames(spec.key) + " : " + typeNames(spec.value)
+	}
+	return object
+}

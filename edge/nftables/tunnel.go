@@ -1,0 +1,166 @@
+package nftables
+
+import (
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/knftables"
+
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// addTunnel builds the chains for traffic between edges and workers.
+func (b *base) addTunnel() {
+	tunnel := b.host.Tunnel
+	if plan.FamilyOf(tunnel.Address) == b.family {
+		b.sets = append(b.sets, b.nodes)
+		for _, peer := range tunnel.Peers {
+			b.add(b.nodes, addressKey(peer.Underlay), "")
+		}
+	}
+	b.addUntracked()
+	b.addReturnPaths()
+	b.addAdmission()
+	b.addLeaving()
+}
+
+// fromEdges matches what an edge, this one included, has sent.
+func (b *base) fromEdges() string {
+	macs := []plan.MAC{b.host.Name.MAC()}
+	for _, edge := range b.host.Tunnel.Edges() {
+		macs = append(macs, edge.Name.MAC())
+	}
+	return "ether saddr " + literalSet(macs)
+}
+
+func (b *base) steer() string {
+	return fmt.Sprintf("meta mark set meta mark | %#x", b.host.Marks.Steer())
+}
+
+func (b *base) clampMSS() string {
+	return fmt.Sprintf("tcp option maxseg size set %d", b.host.Tunnel.MTU-b.headers)
+}
+
+func (b *base) icmpErrors() string {
+	if b.family == plan.IPv4 {
+		return "icmp type { destination-unreachable, time-exceeded, parameter-problem }"
+	}
+	return "icmpv6 type { destination-unreachable, packet-too-big, time-exceeded, parameter-problem }"
+}
+
+func (b *base) addUntracked() {
+	tunnel := b.host.Tunnel
+	var in, out, device rules
+	if plan.FamilyOf(tunnel.Address) == b.family {
+		in.add("udp dport %d %s daddr %s notrack accept", tunnel.Port, b.ip, tunnel.Address)
+		out.add("udp dport %d %s daddr @%s notrack accept", tunnel.Port, b.ip, b.nodes.name)
+	}
+	in.add("%s goto raw_from_device", fromDevices)
+	device.add("%s type { echo-request, echo-reply } fib daddr type local notrack accept", b.icmp)
+	b.lookUp(&device, b.stateless, b.fromEdges()+" "+b.destination+" vmap @%s")
+	b.chain("raw_from_device", device)
+
+	if b.table.has(b.spreadAddresses) {
+		var spread rules
+		b.lookUp(&spread, b.connections, bareSYN+" "+b.destination+" @%s")
+		b.lookUp(&spread, b.spread, b.destination+" @%s notrack "+b.steer()+" accept")
+		spread.add("%s notrack %s", b.icmpErrors(), b.steer())
+		b.chain("spread", spread)
+		in.add("%s daddr @%s %sgoto spread", b.ip, b.spreadAddresses.name, b.outsiders())
+	}
+	b.lookUp(&in, b.synProxied, bareSYN+" "+b.outsiders()+b.destination+" @%s notrack")
+	if b.table.has(b.statelessSources) {
+		// Clients inside the cluster came by a tracked path, and their replies must too.
+		outside := ""
+		if cluster := plan.PrefixesOf(tunnel.Cluster, b.family); len(cluster) > 0 {
+			outside = fmt.Sprintf("%s daddr != %s ", b.ip, literalSet(cluster))
+		}
+		for _, r := range []*rules{&in, &out} {
+			r.add("%s @%s %snotrack %s", b.source, b.statelessSources.name, outside, b.steer())
+		}
+	}
+	b.hook("raw_prerouting", knftables.FilterType, knftables.PreroutingHook, priorityRaw, in)
+	b.hook("raw_output", knftables.FilterType, knftables.OutputHook, priorityRaw, out)
+}
+
+func viaEdge(id plan.EdgeID) string { return fmt.Sprintf("via_edge_%d", id) }
+
+// addReturnPaths turns conntrack marks into packet marks, which choose a routing table.
+func (b *base) addReturnPaths() {
+	marks := b.host.Marks
+	var restore rules
+	restore.add("ct mark & %#x == %#x ct direction original %s accept", marks.All(), marks.Steer(), b.steer())
+	restore.add("ct mark & %#[1]x == %#[1]x accept", marks.Mask)
+
+	var ids []plan.EdgeID
+	for _, edge := range b.host.Tunnel.Edges() {
+		ids = append(ids, edge.ID)
+	}
+	slices.Sort(ids)
+	var paths []string
+	for _, id := range slices.Compact(ids) {
+		mark := marks.Return(id)
+		b.chain(viaEdge(id), rules{fmt.Sprintf("ct mark set ct mark & %#[1]x | %#[2]x meta mark set meta mark & %#[1]x | %#[2]x accept", ^marks.Mask, mark)})
+		paths = append(paths, fmt.Sprintf("%#x : goto %s", mark, viaEdge(id)))
+	}
+	if len(paths) > 0 {
+		restore.add("ct direction reply ct mark & %#x vmap %s", marks.Mask, braces(paths))
+		// The flow's edge has left the cluster; any other has a copy of it.
+		restore.add("ct direction reply goto %s", viaEdge(ids[0]))
+	}
+	b.chain("restore_mark", restore)
+}
+
+// addAdmission lets in from the devices only what a service can have sent.
+func (b *base) addAdmission() {
+	marks := b.host.Marks
+	var senders []string
+	for _, edge := range b.host.Tunnel.Edges() {
+		senders = append(senders, fmt.Sprintf("%s : goto %s", edge.Name.MAC(), viaEdge(edge.ID)))
+	}
+	// Every packet sets the return path, so that it follows a flow to another edge.
+	var learn rules
+	if len(senders) > 0 {
+		learn.add("ether saddr vmap %s", braces(senders))
+	}
+	b.chain("learn_edge", append(learn, "drop"))
+
+	var known rules
+	known.add("ct direction reply ct mark & %#x == %#x %s accept", marks.All(), marks.Steer(), b.steer())
+	known.add("ct direction reply drop")
+	known.add("ct mark & %#[1]x == %#[1]x accept", marks.Mask)
+	// The same client port, through another address and edge, must not take an open flow's replies.
+	known.add("%s ct status assured accept", bareSYN)
+	known.add("ct mark & %#x != 0 goto learn_edge", marks.Mask)
+	b.chain("known_flow", known)
+
+	var r rules
+	r.add("tcp flags & syn == syn %s", b.clampMSS())
+	r.add("ct state established,related jump known_flow")
+	r.add("ct state untracked accept")
+	r.add("ct state invalid drop")
+	b.sets = append(b.sets, b.hosted)
+	r.add("%s @%s goto learn_edge", b.destination, b.hosted.name)
+	b.lookUp(&r, b.admitted, b.fromEdges()+" "+b.destination+" @%s goto screen")
+	for _, match := range b.table.keys(b.hostedRanges) {
+		r.add("%s goto learn_edge", match)
+	}
+	b.chain("from_device", append(r, "drop"))
+}
+
+func (b *base) addLeaving() {
+	marks := b.host.Marks
+	var r rules
+	r.add("tcp flags & syn == syn %s %s", toDevices, b.clampMSS())
+	if b.table.has(b.directAddresses) {
+		// A Direct reply skips the tunnel, but tells the client how much to send through it.
+		r.add("tcp flags & syn == syn %s saddr @%s %s", b.ip, b.directAddresses.name, b.clampMSS())
+	}
+	if b.table.has(b.statelessReplies) {
+		r.add("ct state untracked meta mark & %#[1]x == %#[1]x %[2]s vmap @%[3]s", marks.Steer(), b.source, b.statelessReplies.name)
+	}
+	b.lookUp(&r, b.outgoing, b.source+" @%s")
+	// The outer packet inherits the mark, and would follow the inner one's route.
+	r.add("meta mark set meta mark & %#x", ^marks.Mask)
+	b.hook("postrouting", knftables.FilterType, knftables.PostroutingHook, priorityLeaving, r)
+}

@@ -314,6 +314,14 @@ type EdgeServiceStatus struct {
 	// +optional
 	Ports []GrantedPort `json:"ports,omitempty"`
 
+	// RequestedPool is spec.pool as it was when the addresses were granted. They move only if that changes.
+	// +optional
+	RequestedPool string `json:"requestedPool,omitempty"`
+
+	// SharingKey is the key under which the addresses are held.
+	// +optional
+	SharingKey string `json:"sharingKey,omitempty"`
+
 	// ReadyEndpoints counts the ready endpoints of the backends that have a weight.
 	// +optional
 	ReadyEndpoints int32 `json:"readyEndpoints"`
@@ -339,7 +347,7 @@ type AllocatedAddress struct {
 	// +required
 	IP IPAddress `json:"ip"`
 
-	// Pool is the EdgePool that contains the address. It is empty if none does any longer.
+	// Pool is the EdgePool that contains the address. If none does any longer, it is the last that did.
 	// +optional
 	Pool string `json:"pool,omitempty"`
 }

@@ -78,7 +78,6 @@ const (
 	ReasonNotAdvertised    = "NotAdvertised"
 	ReasonNoSession        = "NoSession"
 	ReasonSessionDown      = "SessionDown"
-	ReasonSecretNotFound   = "SecretNotFound"
 	ReasonTooManyEdges     = "TooManyEdges"
 	ReasonAddressesOutside = "AddressesOutsidePool"
 	ReasonUnsupported      = "Unsupported"

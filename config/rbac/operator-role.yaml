@@ -79,12 +79,6 @@ metadata:
 rules:
 - apiGroups:
   - ""
-  resources:
-  - configmaps
-  verbs:
-  - create
-- apiGroups:
-  - ""
   resourceNames:
   - edgelb-edge-ids
   resources:
@@ -95,11 +89,10 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - configmaps
   - secrets
   verbs:
   - create
-  - list
-  - watch
 - apiGroups:
   - ""
   resourceNames:
@@ -107,8 +100,9 @@ rules:
   resources:
   - secrets
   verbs:
-  - get
+  - list
   - update
+  - watch
 - apiGroups:
   - coordination.k8s.io
   resources:

@@ -9,8 +9,8 @@ package operator
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=list;watch
 // +kubebuilder:rbac:groups="";events.k8s.io,resources=events,verbs=create;patch
 
-// +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=secrets,verbs=list;watch;create
-// +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=secrets,resourceNames=edgelb-replication,verbs=get;update
+// +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=secrets,verbs=create
+// +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=secrets,resourceNames=edgelb-replication,verbs=list;watch;update
 // +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=configmaps,verbs=create
 // +kubebuilder:rbac:namespace=edgelb-system,groups="",resources=configmaps,resourceNames=edgelb-edge-ids,verbs=get;update
 // +kubebuilder:rbac:namespace=edgelb-system,groups=coordination.k8s.io,resources=leases,verbs=create

@@ -398,7 +398,7 @@ spec:
                         rule: isIP(self)
                     pool:
                       description: Pool is the EdgePool that contains the address.
-                        It is empty if none does any longer.
+                        If none does any longer, it is the last that did.
                       type: string
                   required:
                   - ip
@@ -511,6 +511,13 @@ spec:
                   that have a weight.
                 format: int32
                 type: integer
+              requestedPool:
+                description: RequestedPool is spec.pool as it was when the addresses
+                  were granted. They move only if that changes.
+                type: string
+              sharingKey:
+                description: SharingKey is the key under which the addresses are held.
+                type: string
               summary:
                 description: Summary holds the columns of kubectl get.
                 properties:

@@ -1,0 +1,311 @@
+package allocator
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// Allocate answers a request and reserves the grant. If the request cannot be
+// met whole, the service gets no new address and keeps those that it has.
+func (a *Allocator) Allocate(request Request) Result {
+	held := a.current(request)
+	result := Result{Grant: Grant{Terms: request.Terms}}
+	for _, family := range slices.Concat(request.Families, request.OptionalFamilies) {
+		lease, refusal := a.choose(request, held, family)
+		if refusal == nil {
+			result.Grant.Leases = append(result.Grant.Leases, lease)
+			continue
+		}
+		// An optional family that has an address must not lose it to an edit that fails.
+		if _, had := held.lease(family); had || slices.Contains(request.Families, family) {
+			return a.Keep(request, refusal)
+		}
+		result.Shortfall = refusal
+	}
+	result.Grant.Ports, result.Refusal = a.grantPorts(request, held, result.Grant.Leases)
+	return a.reserve(request.Owner, result)
+}
+
+// Keep answers a request that cannot be met: the service stays on its
+// addresses under its old terms, with the ports that it can have there.
+func (a *Allocator) Keep(request Request, refusal *Refusal) Result {
+	held := a.current(request)
+	kept := Grant{Terms: held.Terms}
+	for _, lease := range held.Leases {
+		if !request.Exclusive || len(a.neighbours(request.Owner, lease.Address)) == 0 {
+			kept.Leases = append(kept.Leases, a.refresh(lease))
+		}
+	}
+	kept.Ports, _ = a.grantPorts(request, held, kept.Leases)
+	return a.reserve(request.Owner, Result{Grant: kept, Refusal: refusal})
+}
+
+func (a *Allocator) reserve(owner plan.Owner, result Result) Result {
+	if len(result.Grant.Leases) == 0 {
+		result.Grant = Grant{}
+		return result
+	}
+	for _, lease := range result.Grant.Leases {
+		if p := a.poolNamed(lease.Pool); p != nil && len(a.holders[lease.Address]) == 0 {
+			p.last[plan.FamilyOf(lease.Address)] = lease.Address
+		}
+	}
+	if held := a.claims[owner]; !slices.ContainsFunc(held.all(), result.Grant.Equal) {
+		held.pending = append(held.pending, result.Grant)
+		a.setClaims(owner, held)
+	}
+	return result
+}
+
+// current returns the grant to build on: the one that the status shows, if a
+// write that seemed to fail did land, and otherwise the last known.
+func (a *Allocator) current(request Request) Grant {
+	held := a.claims[request.Owner]
+	for _, grant := range slices.Backward(held.all()) {
+		recorded := request.Recorded
+		recorded.Pods = grant.Pods // status does not hold it
+		if len(grant.Leases) > 0 && grant.Equal(recorded) {
+			return grant
+		}
+	}
+	if len(held.settled.Leases) == 0 && len(held.pending) > 0 {
+		return held.pending[len(held.pending)-1]
+	}
+	return held.settled
+}
+
+func (a *Allocator) refresh(lease Lease) Lease {
+	if p := a.poolOf(lease.Address, lease.Pool); p != nil {
+		lease.Pool = p.Name
+	}
+	return lease
+}
+
+// choose finds one family's address. It changes nothing.
+func (a *Allocator) choose(request Request, held Grant, family plan.Family) (Lease, *Refusal) {
+	pinned, isPinned := ofFamily(request.Addresses, family)
+	if lease, has := held.lease(family); has && (!isPinned || pinned == lease.Address) {
+		lease = a.refresh(lease)
+		stay, refusal := a.mayStay(request, held, lease)
+		if stay || isPinned || refusal.Reason == v1alpha1.ReasonSharingRefused {
+			return lease, refusal
+		}
+		return a.assign(request, family)
+	}
+	if isPinned {
+		return a.claim(request, pinned, request.Pool)
+	}
+	if inherited, has := ofFamily(request.Inherited, family); has {
+		return a.claim(request, inherited, "")
+	}
+	if recorded, has := request.Recorded.lease(family); has {
+		if lease, refusal := a.claim(request, recorded.Address, request.Pool); refusal == nil {
+			return lease, nil
+		}
+	}
+	return a.assign(request, family)
+}
+
+// mayStay looks only at terms that the service itself has changed, so that no
+// edit of a pool or of a neighbour can cost it its address.
+func (a *Allocator) mayStay(request Request, held Grant, lease Lease) (bool, *Refusal) {
+	if request.Pool != "" && request.Pool != held.Pool {
+		if p := a.poolNamed(request.Pool); p == nil || !p.Addresses.Contains(lease.Address) {
+			return false, notInPool(lease.Address, request.Pool)
+		}
+	}
+	if request.SharingKey != held.SharingKey || request.Pods != held.Pods {
+		if refusal := a.mayShare(request, lease.Address, a.poolOf(lease.Address, lease.Pool)); refusal != nil {
+			return false, refusal
+		}
+	}
+	return true, nil
+}
+
+// claim checks a request for one address that the service does not hold.
+func (a *Allocator) claim(request Request, address netip.Addr, poolName string) (Lease, *Refusal) {
+	inherited := slices.Contains(request.Inherited, address)
+	for _, occupant := range a.occupants[address] {
+		// Services that shared an address under another controller must not block each other's adoption.
+		if (occupant.Node == "" && occupant.Service == request.Owner) || (inherited && occupant.Adoptable) {
+			continue
+		}
+		return Lease{}, refuse(v1alpha1.ReasonAddressTaken, "%s belongs to %s: ask for another address", address, occupant)
+	}
+	p := a.poolOf(address, "")
+	switch {
+	case poolName != "" && a.poolNamed(poolName) == nil:
+		return Lease{}, poolNotFound(poolName)
+	case p == nil:
+		return Lease{}, refuse(v1alpha1.ReasonAddressNotInPool, "%s is in no EdgePool: add it to one, or ask for an address that is", address)
+	case poolName != "" && p.Name != poolName:
+		return Lease{}, notInPool(address, poolName)
+	case !p.Namespaces.Matches(request.NamespaceLabels):
+		return Lease{}, poolNotAllowed(request, p)
+	}
+	refusal := cmp.Or(a.mayShare(request, address, p), a.portConflict(request.Owner, address, request.Ports...))
+	return Lease{Address: address, Pool: p.Name}, refusal
+}
+
+// assign finds an address: that of the service's sharing key, or else a free one.
+func (a *Allocator) assign(request Request, family plan.Family) (Lease, *Refusal) {
+	pools, refusal := a.eligible(request, family)
+	if refusal != nil {
+		return Lease{}, refusal
+	}
+	for _, p := range pools {
+		for _, address := range a.sharedAddresses(request, p, family) {
+			lease, why := a.claim(request, address, p.Name)
+			if why == nil {
+				return lease, nil
+			}
+			refusal = cmp.Or(refusal, why)
+		}
+	}
+	if refusal != nil {
+		return Lease{}, refusal
+	}
+	names := make([]string, len(pools))
+	for i, p := range pools {
+		if address, found := a.firstFree(p, family); found {
+			return Lease{Address: address, Pool: p.Name}, nil
+		}
+		names[i] = p.Name
+	}
+	return Lease{}, refuse(v1alpha1.ReasonPoolExhausted, "no %s address is free in EdgePool %s: add addresses, or delete a service",
+		family, strings.Join(names, ", "))
+}
+
+func (a *Allocator) eligible(request Request, family plan.Family) ([]*pool, *Refusal) {
+	if request.Pool != "" {
+		p := a.poolNamed(request.Pool)
+		switch {
+		case p == nil:
+			return nil, poolNotFound(request.Pool)
+		case !p.Namespaces.Matches(request.NamespaceLabels):
+			return nil, poolNotAllowed(request, p)
+		case len(p.ranges[family]) == 0:
+			return nil, refuse(v1alpha1.ReasonNoPool, "EdgePool %s has no %s address of its own: add some, or name another pool", p.Name, family)
+		}
+		return []*pool{p}, nil
+	}
+	var pools []*pool
+	for _, p := range a.pools {
+		if p.AutoAssign && len(p.ranges[family]) > 0 && p.Namespaces.Matches(request.NamespaceLabels) {
+			pools = append(pools, p)
+		}
+	}
+	if len(pools) == 0 {
+		return nil, refuse(v1alpha1.ReasonNoPool, "no EdgePool assigns %s addresses to namespace %s: create one, or name a pool that has autoAssign off",
+			family, request.Owner.Namespace)
+	}
+	return pools, nil
+}
+
+// sharedAddresses returns the pool's addresses that the request's sharing key reaches.
+func (a *Allocator) sharedAddresses(request Request, p *pool, family plan.Family) []netip.Addr {
+	var addresses []netip.Addr
+	for _, other := range a.sharers[request.SharingKey] {
+		if other == request.Owner || (other.Namespace != request.Owner.Namespace && !p.SharedAcrossNamespaces) {
+			continue
+		}
+		for _, grant := range a.claims[other].all() {
+			if lease, has := grant.lease(family); has && grant.SharingKey == request.SharingKey && p.own.Contains(lease.Address) {
+				addresses = append(addresses, lease.Address)
+			}
+		}
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return slices.Compact(addresses)
+}
+
+// mayShare checks a request against the other holders of an address, whose pool may be nil.
+func (a *Allocator) mayShare(request Request, address netip.Addr, p *pool) *Refusal {
+	for _, other := range a.neighbours(request.Owner, address) {
+		switch {
+		case request.SharingKey == "" || request.SharingKey != other.SharingKey:
+			return refuse(v1alpha1.ReasonAddressTaken, "%s is held by %s: ask for another address, or give both one sharing key", address, other.owner)
+		case other.owner.Namespace != request.Owner.Namespace && (p == nil || !p.SharedAcrossNamespaces):
+			return refuse(v1alpha1.ReasonSharingRefused, "%s is held by %s, in another namespace: ask for another address, or set sharing: AnyNamespace on its EdgePool",
+				address, other.owner)
+		case request.Pods != other.Pods && other.Pods != UnknownPods:
+			return refuse(v1alpha1.ReasonSharingRefused, "%s is shared with %s: with announceFrom: EdgesWithPods, both must set it and select the same pods",
+				address, other.owner)
+		}
+	}
+	return nil
+}
+
+func (a *Allocator) portConflict(owner plan.Owner, address netip.Addr, ports ...v1alpha1.GrantedPort) *Refusal {
+	for _, other := range a.neighbours(owner, address) {
+		for _, theirs := range other.Ports {
+			for _, port := range ports {
+				if overlap(port, theirs) {
+					return refuse(v1alpha1.ReasonPortConflict, "port %s on %s overlaps %s of %s: change the port, or stop sharing the address",
+						FormatPort(port), address, FormatPort(theirs), other.owner)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// grantPorts gives each port that no neighbour has. Of a range that has grown
+// into a neighbour, the service keeps the part that it had.
+func (a *Allocator) grantPorts(request Request, held Grant, leases []Lease) (ports []v1alpha1.GrantedPort, refusal *Refusal) {
+	conflict := func(port v1alpha1.GrantedPort) (found *Refusal) {
+		for _, lease := range leases {
+			found = cmp.Or(found, a.portConflict(request.Owner, lease.Address, port))
+		}
+		return found
+	}
+	for _, port := range request.Ports {
+		why := conflict(port)
+		if why == nil {
+			ports = append(ports, port)
+			continue
+		}
+		refusal = cmp.Or(refusal, why)
+		if i := slices.IndexFunc(held.Ports, func(old v1alpha1.GrantedPort) bool { return overlap(old, port) }); i >= 0 {
+			if part := intersect(held.Ports[i], port); conflict(part) == nil {
+				ports = append(ports, part)
+			}
+		}
+	}
+	return ports, refusal
+}
+
+func intersect(a, b v1alpha1.GrantedPort) v1alpha1.GrantedPort {
+	part := v1alpha1.GrantedPort{Protocol: a.Protocol, Port: max(a.Port, b.Port)}
+	if last := min(a.EndPort, b.EndPort); last > part.Port {
+		part.EndPort = last
+	}
+	return part
+}
+
+func ofFamily(addresses []netip.Addr, family plan.Family) (netip.Addr, bool) {
+	for _, address := range addresses {
+		if plan.FamilyOf(address) == family {
+			return address, true
+		}
+	}
+	return netip.Addr{}, false
+}
+
+func poolNotFound(name string) *Refusal {
+	return refuse(v1alpha1.ReasonPoolNotFound, "there is no EdgePool %.253q: create it, or name another", name)
+}
+
+func poolNotAllowed(request Request, p *pool) *Refusal {
+	return refuse(v1alpha1.ReasonPoolNotAllowed, "the namespaceSelector of EdgePool %s leaves out namespace %s: label the namespace, or use another pool",
+		p.Name, request.Owner.Namespace)
+}
+
+func notInPool(address netip.Addr, name string) *Refusal {
+	return refuse(v1alpha1.ReasonAddressNotInPool, "%s is not from EdgePool %.253q: ask for an address of that pool, or name no pool", address, name)
+}

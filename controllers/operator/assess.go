@@ -1,0 +1,176 @@
+package operator
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/controllers/allocator"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// assessment is all that goes into a service's status.
+type assessment struct {
+	grant allocator.Grant
+	// leftAlone are addresses of another controller that stay in a Service's status.
+	leftAlone []netip.Addr
+	// Each is nil if its condition is true.
+	allocation, backends, programming, announcement *fault
+	allocatedMessage                                string
+	degradations                                    []*fault
+	readyEndpoints, announcingEdges                 int32
+	// wanting says that a freed address or port might help.
+	wanting bool
+}
+
+// firstFault follows the order in which things must come right.
+func (a assessment) firstFault() *fault {
+	return cmp.Or(a.allocation, a.backends, a.programming, a.announcement)
+}
+
+// assess allocates for a service and judges each step of its traffic's way. The view must be locked.
+func (o *operator) assess(t *target, all backends, namespaceLabels labels.Set) assessment {
+	var result allocator.Result
+	if request, why := t.request(all, namespaceLabels); why != nil {
+		result = o.allocator.Keep(request, &allocator.Refusal{Reason: why.reason, Message: why.message})
+	} else {
+		result = o.allocator.Allocate(request)
+	}
+	addresses := result.Grant.Addresses()
+	a := assessment{
+		grant:            result.Grant,
+		allocatedMessage: "holds " + some(addresses),
+		readyEndpoints:   all.readyEndpoints(),
+		wanting:          result.Refusal != nil || result.Shortfall != nil,
+	}
+	if result.Refusal != nil {
+		a.allocation = &fault{reason: result.Refusal.Reason, message: result.Refusal.Message}
+	}
+	if shortfall := result.Shortfall; shortfall != nil {
+		// A cluster may well be dual-stack inside and have pools of one family.
+		a.allocatedMessage += "; " + shortfall.Message
+		if shortfall.Reason != v1alpha1.ReasonNoPool {
+			a.degradations = append(a.degradations, &fault{reason: shortfall.Reason, message: shortfall.Message})
+		}
+	}
+
+	var families []plan.Family
+	for _, address := range addresses {
+		families = append(families, plan.FamilyOf(address))
+	}
+	a.backends = all.fault(t.ports(all), families)
+	o.assessInherited(t, &a, families)
+
+	if len(addresses) == 0 {
+		a.programming = faultf(v1alpha1.ReasonNotAllocated, "the service has no address")
+		a.announcement = a.programming
+		return a
+	}
+	s := subject{kind: t.owner.Kind.String(), ObjectName: t.owner.ObjectName}
+	a.programming = o.fleet.problem(s, true)
+	for _, lease := range a.grant.Leases {
+		p := cmp.Or(o.pools[lease.Pool], noPool)
+		a.degradations = append(a.degradations, o.outsidePool(lease, a.grant.Pool))
+		a.programming = cmp.Or(a.programming, o.notProgrammed(t, lease, p))
+		a.announcement = cmp.Or(a.announcement, o.notAnnounced(t, lease, p))
+	}
+	a.degradations = append(a.degradations, o.fleet.problem(s, false))
+	for _, edge := range o.fleet.edges {
+		if edge.announcesAll(addresses) {
+			a.announcingEdges++
+		}
+	}
+	return a
+}
+
+// assessInherited lets an inherited address go only if it is in a pool and another was asked for in its place.
+func (o *operator) assessInherited(t *target, a *assessment, granted []plan.Family) {
+	for _, address := range t.inherited {
+		replaced := slices.Contains(granted, plan.FamilyOf(address))
+		if slices.Contains(a.grant.Addresses(), address) || (replaced && o.allocator.InPool(address)) {
+			continue
+		}
+		a.leftAlone, a.wanting = append(a.leftAlone, address), true
+		if a.allocation == nil && replaced {
+			a.degradations = append(a.degradations, faultf(v1alpha1.ReasonAddressNotInPool,
+				"another controller left %s in the status, and edgelb does not serve it: remove it from there", address))
+		}
+	}
+}
+
+func (o *operator) outsidePool(lease allocator.Lease, requested string) *fault {
+	const mend = "put it back, or ask for another pool or address"
+	switch p := o.pools[lease.Pool]; {
+	case p == nil:
+		return faultf(v1alpha1.ReasonAddressesOutside, "EdgePool %s is gone, so the service keeps %s, announced as a host route to every peer: %s", lease.Pool, lease.Address, mend)
+	case !p.Addresses.Contains(lease.Address):
+		return faultf(v1alpha1.ReasonAddressesOutside, "EdgePool %s no longer has %s, which the service keeps: %s", lease.Pool, lease.Address, mend)
+	case requested != "" && requested != lease.Pool:
+		return faultf(v1alpha1.ReasonAddressesOutside, "the service keeps %s, which is in EdgePool %s and not in %s: name the pool that it is in", lease.Address, lease.Pool, requested)
+	}
+	return nil
+}
+
+func (o *operator) notProgrammed(t *target, lease allocator.Lease, p *pool) *fault {
+	if slices.ContainsFunc(o.fleet.edges, func(edge *report) bool { return edge.programmed.Contains(lease.Address) }) {
+		return nil
+	}
+	return cmp.Or(o.noFitEdge(p), waitingFor(t, "no edge forwards", lease.Address))
+}
+
+func (o *operator) notAnnounced(t *target, lease allocator.Lease, p *pool) *fault {
+	if slices.ContainsFunc(o.fleet.edges, func(edge *report) bool { return edge.announced.Contains(lease.Address) }) {
+		return nil
+	}
+	if len(p.audiences) == 0 {
+		return faultf(v1alpha1.ReasonNotAdvertised, "EdgePool %s has an empty list of advertisements: add one, or remove the field", p.Name)
+	}
+	return cmp.Or(o.noFitEdge(p), o.noSession(p), waitingFor(t, "no edge announces", lease.Address))
+}
+
+func (o *operator) noFitEdge(p *pool) *fault {
+	edges := o.fleet.edgesMatching(p.nodes)
+	if len(edges) == 0 {
+		return o.noEdges("EdgePool " + p.Name)
+	}
+	if slices.ContainsFunc(edges, func(edge *report) bool { return edge.unfit == "" }) {
+		return nil
+	}
+	return faultf(v1alpha1.ReasonNoEdges, "no edge can carry traffic; %s %s: see kubectl describe edgenode %[1]s", edges[0].name, edges[0].unfit)
+}
+
+// noSession says why no session that should carry the pool's routes is up.
+// It leaves the sessions' errors to the peers, so that a flapping one does not rewrite every service.
+func (o *operator) noSession(p *pool) *fault {
+	if len(o.peers) == 0 {
+		return faultf(v1alpha1.ReasonNoSession, "there is no EdgePeer: create one for your router")
+	}
+	var down []string
+	for _, name := range slices.Sorted(maps.Keys(o.peers)) {
+		for _, edge := range o.fleet.edgesMatching(p.nodes) {
+			reaches := func(a audience) bool { return a.nodes.Matches(edge.labels) && a.peers.Matches(o.peers[name].labels) }
+			if !o.peers[name].nodes.Matches(edge.labels) || !slices.ContainsFunc(p.audiences, reaches) {
+				continue
+			}
+			if slices.Contains(edge.establishedPeers(), name) {
+				return nil
+			}
+			down = append(down, name)
+		}
+	}
+	if down == nil {
+		return faultf(v1alpha1.ReasonNotAdvertised, "no edge has a peer for the pool's routes: check the selectors of the pool, of its advertisements and of the EdgePeers")
+	}
+	return faultf(v1alpha1.ReasonNoSession, "no BGP session with %s is established: see kubectl describe edgepeer %s", some(slices.Compact(down)), down[0])
+}
+
+func waitingFor(t *target, what string, address netip.Addr) *fault {
+	if t.model.Spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods {
+		return faultf(v1alpha1.ReasonPending, "%s %s yet: with announceFrom: EdgesWithPods, a ready pod must run on an edge", what, address)
+	}
+	return faultf(v1alpha1.ReasonPending, "%s %s yet: if this lasts, run edgelb explain %[2]s", what, address)
+}

@@ -1,0 +1,162 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// backend is an entry of spec.backends, as the cluster has it.
+type backend struct {
+	name    string
+	drained bool
+	// service is nil if missing says why.
+	service *corev1.Service
+	missing *fault
+	// ready and serving count endpoints. One that is terminating may still serve.
+	ready, serving map[plan.Family]int
+}
+
+type backends []backend
+
+func (o *operator) readBackends(ctx context.Context, model *v1alpha1.EdgeService) (backends, error) {
+	var all backends
+	for _, entry := range model.Spec.Backends {
+		b := backend{name: entry.Service, drained: ptr.Deref(entry.Weight, 1) == 0}
+		var service corev1.Service
+		switch err := o.client.Get(ctx, client.ObjectKey{Namespace: model.Namespace, Name: entry.Service}, &service); {
+		case apierrors.IsNotFound(err):
+			b.missing = faultf(v1alpha1.ReasonServiceNotFound, "there is no Service %s in namespace %s: create it, or correct spec.backends", entry.Service, model.Namespace)
+		case err != nil:
+			return nil, err
+		case service.Spec.Type == corev1.ServiceTypeExternalName:
+			b.missing = faultf(v1alpha1.ReasonInvalidSpec, "Service %s is of type ExternalName, which has no endpoints: name another in spec.backends", entry.Service)
+		default:
+			b.service = &service
+			var list discoveryv1.EndpointSliceList
+			if err := o.client.List(ctx, &list, client.InNamespace(model.Namespace), client.MatchingFields{byService: entry.Service}, client.UnsafeDisableDeepCopy); err != nil {
+				return nil, err
+			}
+			b.ready, b.serving = countEndpoints(list.Items)
+		}
+		all = append(all, b)
+	}
+	return all, nil
+}
+
+func countEndpoints(endpointSlices []discoveryv1.EndpointSlice) (ready, serving map[plan.Family]int) {
+	ready, serving = map[plan.Family]int{}, map[plan.Family]int{}
+	seen := sets.New[string]() // an endpoint may be in two slices while it moves
+	for _, slice := range endpointSlices {
+		if slice.AddressType == discoveryv1.AddressTypeFQDN {
+			continue
+		}
+		family := familyOf(slice.AddressType)
+		for _, endpoint := range slice.Endpoints {
+			isReady := ptr.Deref(endpoint.Conditions.Ready, true)
+			lingers := ptr.Deref(endpoint.Conditions.Terminating, false) && ptr.Deref(endpoint.Conditions.Serving, true)
+			if len(endpoint.Addresses) == 0 || seen.Has(endpoint.Addresses[0]) || (!isReady && !lingers) {
+				continue
+			}
+			seen.Insert(endpoint.Addresses[0])
+			serving[family]++
+			if isReady {
+				ready[family]++
+			}
+		}
+	}
+	return ready, serving
+}
+
+func familyOf[Name ~string](name Name) plan.Family {
+	if string(name) == string(v1alpha1.IPv6) {
+		return plan.IPv6
+	}
+	return plan.IPv4
+}
+
+// readyEndpoints counts a dual-stack pod once.
+func (all backends) readyEndpoints() int32 {
+	var count int
+	for _, b := range all {
+		if !b.drained {
+			count += max(b.ready[plan.IPv4], b.ready[plan.IPv6])
+		}
+	}
+	return int32(count)
+}
+
+// fault says why the ports, in one of the families, lead nowhere.
+func (all backends) fault(ports []v1alpha1.Port, families []plan.Family) *fault {
+	active := slices.DeleteFunc(slices.Clone(all), func(b backend) bool { return b.drained })
+	if len(active) == 0 {
+		return faultf(v1alpha1.ReasonNoEndpoints, "every backend has weight 0: give one a weight")
+	}
+	var names []string
+	for _, b := range active {
+		if why := cmp.Or(b.missing, b.missingPort(ports)); why != nil {
+			return why
+		}
+		names = append(names, b.name)
+	}
+	serves := func(families ...plan.Family) bool {
+		return slices.ContainsFunc(active, func(b backend) bool {
+			return slices.ContainsFunc(families, func(family plan.Family) bool { return b.serving[family] > 0 })
+		})
+	}
+	if !serves(plan.IPv4, plan.IPv6) {
+		return faultf(v1alpha1.ReasonNoEndpoints, "Service %s has no ready endpoint: check its selector and its pods", some(names))
+	}
+	for _, family := range families {
+		if !serves(family) {
+			return faultf(v1alpha1.ReasonNoEndpoints, "Service %s has no ready %s endpoint: add that family to it, or leave it out of ipFamilies", some(names), family)
+		}
+	}
+	return nil
+}
+
+func (b backend) missingPort(ports []v1alpha1.Port) *fault {
+	if b.service == nil {
+		return nil
+	}
+	for _, port := range ports {
+		wanted := ptr.Deref(port.ServicePort, intstr.FromInt32(port.Port))
+		matches := func(theirs corev1.ServicePort) bool {
+			return string(theirs.Protocol) == string(port.Protocol) && (wanted == intstr.FromInt32(theirs.Port) || wanted == intstr.FromString(theirs.Name))
+		}
+		if port.EndPort == 0 && !slices.ContainsFunc(b.service.Spec.Ports, matches) {
+			return faultf(v1alpha1.ReasonPortNotFound, "Service %s has no %s port %s: add it there, or correct servicePort in spec.ports", b.name, port.Protocol, wanted.String())
+		}
+	}
+	return nil
+}
+
+// pods identifies the pods that the backends select, for comparing services that share an address.
+func (all backends) pods(namespace string) string {
+	var selectors []string
+	for _, b := range all {
+		switch {
+		case b.drained:
+		case b.service != nil && len(b.service.Spec.Selector) > 0:
+			selectors = append(selectors, labels.FormatLabels(b.service.Spec.Selector))
+		default:
+			selectors = append(selectors, b.name)
+		}
+	}
+	slices.Sort(selectors)
+	return fmt.Sprintf("%s: %s", namespace, strings.Join(slices.Compact(selectors), " "))
+}

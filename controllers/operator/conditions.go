@@ -1,0 +1,109 @@
+package operator
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+)
+
+// maxMessage is what an event may hold.
+const maxMessage = 1024
+
+// fault is why a condition is not as it should be. Its message names the cause and the mend.
+type fault struct {
+	reason, message string
+}
+
+func faultf(reason, format string, args ...any) *fault {
+	return &fault{reason: reason, message: fmt.Sprintf(format, args...)}
+}
+
+var validReason = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]{0,127}$`)
+
+// conditions edits an object's conditions in place.
+type conditions struct {
+	list       *[]metav1.Condition
+	prefix     string
+	generation int64
+}
+
+// set makes a condition true with the message, or false with the fault if there is one.
+func (c conditions) set(kind string, why *fault, message string) {
+	if why != nil {
+		c.put(kind, metav1.ConditionFalse, *why)
+	} else {
+		c.put(kind, metav1.ConditionTrue, fault{reason: kind, message: message})
+	}
+}
+
+// setDegraded reports every fault in one condition, under the first one's reason.
+func (c conditions) setDegraded(faults ...*fault) {
+	var all *fault
+	for _, why := range faults {
+		switch {
+		case why == nil:
+		case all == nil:
+			all = &fault{reason: why.reason, message: why.message}
+		default:
+			all.message += "; " + why.message
+		}
+	}
+	if all == nil {
+		meta.RemoveStatusCondition(c.list, c.prefix+v1alpha1.ConditionDegraded)
+	} else {
+		c.put(v1alpha1.ConditionDegraded, metav1.ConditionTrue, *all)
+	}
+}
+
+func (c conditions) put(kind string, status metav1.ConditionStatus, why fault) {
+	// Reasons and messages come from agents too, and one that the API server refuses would block the whole status.
+	if !validReason.MatchString(why.reason) {
+		why.reason = v1alpha1.ReasonUnsupported
+	}
+	if len(why.message) > maxMessage {
+		why.message = strings.ToValidUTF8(why.message[:maxMessage-3], "") + "..."
+	}
+	meta.SetStatusCondition(c.list, metav1.Condition{
+		Type: c.prefix + kind, Status: status, Reason: why.reason, Message: why.message, ObservedGeneration: c.generation,
+	})
+}
+
+// recordTransitions sends an event when an object gets a new kind of trouble, and when it recovers.
+func (o *operator) recordTransitions(object client.Object, prefix string, before, after []metav1.Condition) {
+	for _, kind := range []string{v1alpha1.ConditionReady, v1alpha1.ConditionDegraded} {
+		was, is := meta.FindStatusCondition(before, prefix+kind), meta.FindStatusCondition(after, prefix+kind)
+		switch {
+		case is == nil || is.Reason == v1alpha1.ReasonPending || (was != nil && was.Reason == is.Reason):
+		case is.Reason != v1alpha1.ConditionReady:
+			o.events.Eventf(object, nil, corev1.EventTypeWarning, is.Reason, "Reconcile", "%s", is.Message)
+		case was != nil:
+			o.events.Eventf(object, nil, corev1.EventTypeNormal, is.Reason, "Reconcile", "%s", is.Message)
+		}
+	}
+}
+
+// lostRace is true of the errors that only say that the cache was behind.
+func lostRace(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+}
+
+// some lists the first few items, so that a message stays short in a large cluster.
+func some[T any](items []T) string {
+	const shown = 3
+	var texts []string
+	for _, item := range items[:min(shown, len(items))] {
+		texts = append(texts, fmt.Sprint(item))
+	}
+	if len(items) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(texts, ", "), len(items)-shown)
+	}
+	return strings.Join(texts, ", ")
+}

@@ -1,0 +1,34 @@
+package operator
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+// Only the leader reports on the cluster, so that sums over the replicas are right.
+var (
+	leader = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
+		Name: "edgelb_operator_leader",
+		Help: "1 while this replica is the leader.",
+	})
+	poolAddresses = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "edgelb_pool_addresses",
+		Help: "Addresses in the pool.",
+	}, []string{"pool"})
+	poolAddressesUsed = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "edgelb_pool_addresses_used",
+		Help: "Addresses of the pool that a service or a node has.",
+	}, []string{"pool"})
+	servicesNotReady = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
+		Name: "edgelb_services_not_ready",
+		Help: "EdgeServices, and Services of type LoadBalancer, that cannot carry traffic.",
+	})
+)
+
+func resetMetrics() {
+	leader.Set(0)
+	poolAddresses.Reset()
+	poolAddressesUsed.Reset()
+	servicesNotReady.Set(0)
+}

@@ -1,0 +1,112 @@
+package operator
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/controllers/allocator"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// maxTerm bounds a pool name or a sharing key from an annotation, as the schema does those of an EdgeService.
+const maxTerm = 253
+
+// ports returns the ports that the service asks for.
+func (t *target) ports(all backends) []v1alpha1.Port {
+	if len(t.model.Spec.Ports) > 0 || all[0].service == nil {
+		return t.model.Spec.Ports
+	}
+	var ports []v1alpha1.Port
+	for _, port := range all[0].service.Spec.Ports {
+		ports = append(ports, v1alpha1.Port{Protocol: v1alpha1.Protocol(port.Protocol), Port: port.Port})
+	}
+	return ports
+}
+
+func (t *target) pods(all backends) string {
+	if t.model.Spec.AnnounceFrom != v1alpha1.AnnounceFromEdgesWithPods {
+		return ""
+	}
+	return all.pods(t.owner.Namespace)
+}
+
+// request says what the service asks for. A fault says that this cannot be
+// known, and the request then serves only to keep what the service has.
+func (t *target) request(all backends, namespaceLabels labels.Set) (allocator.Request, *fault) {
+	spec := t.model.Spec
+	request := allocator.Request{
+		Owner:           t.owner,
+		NamespaceLabels: namespaceLabels,
+		Addresses:       parseAddresses(spec.Addresses),
+		Terms:           allocator.Terms{Pool: spec.Pool, SharingKey: spec.SharingKey, Pods: t.pods(all)},
+		Exclusive:       spec.Mode == v1alpha1.ModeDirect,
+		Recorded:        t.recorded(),
+		Inherited:       t.inherited,
+	}
+	for _, port := range t.ports(all) {
+		request.Ports = append(request.Ports, v1alpha1.GrantedPort{Protocol: port.Protocol, Port: port.Port, EndPort: port.EndPort})
+	}
+	if why := t.portsFault(all, len(request.Ports)); why != nil {
+		request.Ports = request.Recorded.Ports
+		return request, why
+	}
+	switch {
+	case t.invalid != nil:
+		return request, faultf(v1alpha1.ReasonInvalidSpec, "%v", t.invalid)
+	case len(spec.Pool) > maxTerm || len(spec.SharingKey) > maxTerm:
+		return request, faultf(v1alpha1.ReasonInvalidSpec, "a pool name or a sharing key may have %d characters at most: shorten the annotation", maxTerm)
+	}
+	why := t.setFamilies(&request, all[0])
+	return request, why
+}
+
+func (t *target) portsFault(all backends, count int) *fault {
+	source := fmt.Sprintf("Service %s", all[0].name)
+	switch {
+	case len(t.model.Spec.Ports) > 0:
+		return nil
+	case all[0].missing != nil:
+		return all[0].missing
+	case count == 0:
+		return faultf(v1alpha1.ReasonPortNotFound, "%s has no ports: add one there, or list a range in spec.ports", source)
+	case count > v1alpha1.MaxPorts:
+		return faultf(v1alpha1.ReasonInvalidSpec, "%s has %d ports, and an EdgeService may have %d: choose among them in spec.ports", source, count, v1alpha1.MaxPorts)
+	}
+	return nil
+}
+
+func (t *target) setFamilies(request *allocator.Request, first backend) *fault {
+	var families []plan.Family
+	for _, family := range t.model.Spec.IPFamilies {
+		families = append(families, familyOf(family))
+	}
+	stated := len(families) > 0
+	if !stated {
+		if first.missing != nil {
+			return first.missing
+		}
+		for _, family := range first.service.Spec.IPFamilies {
+			families = append(families, familyOf(family))
+		}
+	}
+	pinned := map[plan.Family]bool{}
+	for _, address := range request.Addresses {
+		family := plan.FamilyOf(address)
+		pinned[family] = true
+		if !slices.Contains(families, family) {
+			return faultf(v1alpha1.ReasonInvalidSpec, "%s is an %s address, and Service %s lacks that family: add it to its ipFamilies, or ask for another address",
+				address, family, first.name)
+		}
+	}
+	for i, family := range families {
+		if !t.preferredOnly || pinned[family] || (i == 0 && len(pinned) == 0) {
+			request.Families = append(request.Families, family)
+		} else {
+			request.OptionalFamilies = append(request.OptionalFamilies, family)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,212 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/controllers/allocator"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// tracked is what the operator remembers of a service that it serves.
+type tracked struct {
+	uid     types.UID
+	created time.Time
+	// overwritten is the version that our last write replaced. The cache may show it for a moment more.
+	overwritten string
+}
+
+// replayGrants reads every grant past the cache, which may be older than the last leader's last write.
+func (o *operator) replayGrants(ctx context.Context) error {
+	var edgeServices v1alpha1.EdgeServiceList
+	if err := o.live.List(ctx, &edgeServices); err != nil {
+		return err
+	}
+	var services corev1.ServiceList
+	if err := o.live.List(ctx, &services); err != nil {
+		return err
+	}
+	var targets []*target
+	for i := range edgeServices.Items {
+		targets = append(targets, edgeServiceTarget(&edgeServices.Items[i]))
+	}
+	for i := range services.Items {
+		if o.Class.Serves(&services.Items[i]) {
+			targets = append(targets, serviceTarget(&services.Items[i]))
+		}
+	}
+	slices.SortStableFunc(targets, func(a, b *target) int {
+		return a.model.CreationTimestamp.Compare(b.model.CreationTimestamp.Time)
+	})
+	for _, t := range targets {
+		all, err := o.readBackends(ctx, t.model)
+		if err != nil {
+			return err
+		}
+		o.restore(t, all)
+	}
+	return nil
+}
+
+func (o *operator) restore(t *target, all backends) {
+	grant := t.recorded()
+	// Status does not hold the pods. If the present spec was never granted, it has to pass the check again.
+	allocated := meta.FindStatusCondition(*t.conditions.list, t.conditions.prefix+v1alpha1.ConditionAllocated)
+	grant.Pods = t.pods(all)
+	if allocated != nil && grant.SharingKey != "" && (allocated.ObservedGeneration != t.model.Generation || allocated.Reason == v1alpha1.ReasonSharingRefused) {
+		grant.Pods = allocator.UnknownPods
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.services[t.owner] = &tracked{uid: t.model.UID, created: t.model.CreationTimestamp.Time}
+	if !o.allocator.Restore(t.owner, grant) {
+		o.Logger.Warn("an older service has the same address, so this one loses it", "service", t.owner, "addresses", grant.Addresses())
+	}
+	o.serviceQueue.Add(t.owner)
+}
+
+func (o *operator) reconcileService(ctx context.Context, owner plan.Owner) error {
+	t, err := o.readCurrent(ctx, owner)
+	if t == nil || err != nil {
+		return err
+	}
+	all, err := o.readBackends(ctx, t.model)
+	if err != nil {
+		return err
+	}
+	var namespace corev1.Namespace
+	if err := o.client.Get(ctx, client.ObjectKey{Name: owner.Namespace}, &namespace); err != nil {
+		if client.IgnoreNotFound(err) == nil {
+			o.serviceQueue.AddAfter(owner, mergeDelay) // its labels decide on pools, and its watch is behind
+			return nil
+		}
+		return err
+	}
+	version, addressesBefore, conditionsBefore := t.object.GetResourceVersion(), t.recorded().Addresses(), slices.Clone(*t.conditions.list)
+
+	o.mu.Lock()
+	if known := o.services[owner]; known != nil && known.overwritten == version {
+		o.mu.Unlock()
+		return nil // the event of our own write is on its way
+	}
+	a := o.assess(t, all, namespace.Labels)
+	o.track(t, a)
+	settled := o.allocator.Settled(owner, a.grant)
+	o.mu.Unlock()
+
+	// Only a write proves that the status is what the cache shows, so nothing is freed without one.
+	if changed := t.record(a); !changed && settled {
+		return nil
+	}
+	if err := o.client.Status().Update(ctx, t.object); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+
+	o.mu.Lock()
+	if t.object.GetResourceVersion() != version {
+		o.services[owner].overwritten = version
+	}
+	if !settled {
+		// A new holder can be what a service with the same key was waiting for.
+		if freed := o.allocator.Settle(owner, a.grant); freed || a.grant.SharingKey != "" {
+			o.wakeWaiting()
+		}
+		o.wakePools()
+	}
+	o.mu.Unlock()
+
+	if addresses := a.grant.Addresses(); len(addresses) > 0 && !slices.Equal(addresses, addressesBefore) {
+		o.Logger.Debug("allocated", "service", owner, "addresses", addresses)
+		o.events.Eventf(t.object, nil, corev1.EventTypeNormal, v1alpha1.ConditionAllocated, "Allocate", "holds %s", some(addresses))
+	}
+	o.recordTransitions(t.object, t.conditions.prefix, conditionsBefore, *t.conditions.list)
+	return nil
+}
+
+// readCurrent returns the service, or nil if it is not ours to serve. It frees
+// what a former service of that name held, but never on the cache's word alone.
+func (o *operator) readCurrent(ctx context.Context, owner plan.Owner) (*target, error) {
+	t, object, err := o.read(ctx, o.client, owner)
+	if err != nil {
+		return nil, err
+	}
+	o.mu.Lock()
+	known := o.services[owner]
+	o.mu.Unlock()
+	ended := func() bool { return known != nil && (t == nil || t.model.UID != known.uid) }
+	if ended() {
+		if t, object, err = o.read(ctx, o.live, owner); err != nil {
+			return nil, err
+		}
+	}
+	if ended() {
+		o.forget(owner)
+	}
+	if service, ok := object.(*corev1.Service); ok && t == nil {
+		return nil, o.disown(ctx, service)
+	}
+	return t, nil
+}
+
+func (o *operator) read(ctx context.Context, reader client.Reader, owner plan.Owner) (*target, client.Object, error) {
+	key := client.ObjectKey{Namespace: owner.Namespace, Name: owner.Name}
+	if owner.Kind == plan.KindEdgeService {
+		var object v1alpha1.EdgeService
+		if err := reader.Get(ctx, key, &object); err != nil {
+			return nil, nil, client.IgnoreNotFound(err)
+		}
+		return edgeServiceTarget(&object), &object, nil
+	}
+	var object corev1.Service
+	if err := reader.Get(ctx, key, &object); err != nil {
+		return nil, nil, client.IgnoreNotFound(err)
+	}
+	if !o.Class.Serves(&object) {
+		return nil, &object, nil
+	}
+	return serviceTarget(&object), &object, nil
+}
+
+// disown removes our conditions from a Service that is no longer ours. It leaves
+// the addresses, if the API server has, for the next controller to adopt.
+func (o *operator) disown(ctx context.Context, service *corev1.Service) error {
+	if !slices.ContainsFunc(service.Status.Conditions, isOurs) {
+		return nil
+	}
+	service.Status.Conditions = slices.DeleteFunc(service.Status.Conditions, isOurs)
+	return client.IgnoreNotFound(o.client.Status().Update(ctx, service))
+}
+
+func (o *operator) track(t *target, a assessment) {
+	o.services[t.owner] = cmp.Or(o.services[t.owner], &tracked{uid: t.model.UID, created: t.model.CreationTimestamp.Time})
+	delete(o.waiting, t.owner)
+	if a.wanting {
+		o.waiting[t.owner] = struct{}{}
+	}
+	delete(o.unready, t.owner)
+	if a.firstFault() != nil {
+		o.unready[t.owner] = struct{}{}
+	}
+	servicesNotReady.Set(float64(len(o.unready)))
+}
+
+func (o *operator) forget(owner plan.Owner) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	delete(o.services, owner)
+	delete(o.waiting, owner)
+	delete(o.unready, owner)
+	servicesNotReady.Set(float64(len(o.unready)))
+	if o.allocator.Release(owner) {
+		o.wakeWaiting()
+		o.wakePools()
+	}
+}

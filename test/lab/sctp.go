@@ -36,7 +36,6 @@ func sctpChecksum(packet []byte) uint32 {
 
 func (p sctpPacket) encode() []byte {
 	b := make([]byte, sctpFixedSize)
-	be := binary.BigEndian
 	be.PutUint16(b, p.from)
 	be.PutUint16(b[2:], p.to)
 	be.PutUint32(b[4:], p.verification)
@@ -58,7 +57,6 @@ func decodeSCTP(b []byte) (p sctpPacket, ok bool) {
 	if len(b) < sctpFixedSize || binary.LittleEndian.Uint32(b[8:]) != sctpChecksum(b) {
 		return p, false
 	}
-	be := binary.BigEndian
 	p = sctpPacket{from: be.Uint16(b), to: be.Uint16(b[2:]), verification: be.Uint32(b[4:]), chunk: b[12], ownTag: be.Uint32(b[16:])}
 	if end := 12 + int(be.Uint16(b[14:])); end > sctpFixedSize+4 && end <= len(b) {
 		p.cookie = b[sctpFixedSize+4 : end]

@@ -1,0 +1,58 @@
+# One set of build flags, so that one build cache serves the binaries, the tests and the linters.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
+
+MAKEFLAGS += --no-print-directory
+
+LAB_TOOLS  := go ip nft iptables conntrack curl etcd bird vtysh kube-apiserver kubectl helm
+TEST_TOOLS := $(LAB_TOOLS) golangci-lint promtool haproxy iperf3 containerd runc /usr/lib/cni/bridge \
+	kube-proxy kubelet kube-controller-manager kube-scheduler
+
+# Labs mostly wait, so more of them run at once than there are cores.
+TESTFLAGS ?= -parallel 3
+
+.PHONY: help build demo test go-test lint static-checks tools lab-tools need-root clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build bin/edgelb and bin/lab
+	@hack/install-tools go
+	@echo "Building bin/edgelb and bin/lab (a few minutes the first time)"
+	@env go build -o bin/ . ./test/lab/cmd/lab
+
+demo: lab-tools build ## Send traffic through an EdgeService in the lab (needs root)
+	@bin/lab demo
+
+test: need-root tools build ## Run the linters and every test (needs root)
+	@$(MAKE) --jobs 2 --keep-going go-test static-checks
+
+go-test:
+	@echo "Running the tests (about ten minutes)"
+	EDGELB_BINARY=$(CURDIR)/bin/edgelb go test -count 1 -vet off -timeout 18m $(TESTFLAGS) ./...
+
+# These use the time that the tests spend waiting.
+static-checks:
+	@nice -n 19 $(MAKE) --jobs 1 check-generated lint
+
+lint: ## Run go vet and golangci-lint
+	@hack/install-tools go golangci-lint
+	env go vet ./...
+	env golangci-lint run
+
+tools: ## Install what the tests need and this machine lacks
+	@hack/install-tools $(TEST_TOOLS)
+
+lab-tools: need-root
+	@hack/install-tools $(LAB_TOOLS)
+
+need-root:
+	@[ "$$(id -u)" = 0 ] || { \
+		echo "This needs root, to create network namespaces and to install missing Debian packages." >&2; \
+		echo "Run: sudo env PATH=\"\$$PATH\" make $(MAKECMDGOALS)" >&2; exit 1; }
+
+clean: ## Remove what was built and downloaded
+	rm -rf bin dist .tools
+
+include $(wildcard hack/*.mk)

@@ -117,7 +117,11 @@ func (m *machine) receive(p packet, now time.Time) {
 	case m.state == Down && p.state == Init, m.state == Init && p.state != Down:
 		m.enter(Up, diagNone)
 	case m.state == Up && p.state == Down:
-		m.failures++
+		// A peer that blames us while we are up has lost no packets. FRR says
+		// this when it replaces its session, as it does when BGP first connects.
+		if p.diagnostic != diagNeighborDown {
+			m.failures++
+		}
 		m.enter(Down, diagNeighborDown)
 	}
 	m.owesFinal = m.owesFinal || p.poll

@@ -97,6 +97,14 @@ func TestDetectionTime(t *testing.T) {
 	}
 }
 
+func TestAPeerThatReplacesItsSessionIsNoFailure(t *testing.T) {
+	m, p := machineIn(Up), from(Down)
+	p.diagnostic = diagNeighborDown
+	if m.receive(p, epoch); m.state != Down || m.failures != 0 {
+		t.Errorf("%s, with %d failures", m.state, m.failures)
+	}
+}
+
 func TestOtherSessionsPacketsAreIgnored(t *testing.T) {
 	m, p := machineIn(Up), from(Down)
 	p.yours = 77

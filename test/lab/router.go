@@ -21,12 +21,14 @@ const (
 
 // routingSuite is what differs between them.
 type routingSuite interface {
-	// config peers with each neighbour, in its own family, and exports nothing.
-	config(id netip.Addr, neighbours []netip.Addr) string
+	config(id netip.Addr, asn uint32, neighbours []Neighbour) string
 	start(t T, r *Router, config string) []*Process
 	cli(r *Router, command string) (string, error)
 	established(r *Router) ([]netip.Addr, error)
+	paths(r *Router, prefix netip.Prefix) ([]Path, error)
 }
+
+var suites = map[RouterKind]routingSuite{BIRD: bird{}, FRR: frr{}}
 
 // A Router is a host that speaks BGP and installs what it learns in its kernel.
 type Router struct {
@@ -49,7 +51,7 @@ func (l *Lab) startRouters(t T) {
 // StartRouter runs a routing suite on any host. An empty config means DefaultConfig.
 func (h *Host) StartRouter(t T, kind RouterKind, config string) *Router {
 	t.Helper()
-	suite, known := map[RouterKind]routingSuite{BIRD: bird{}, FRR: frr{}}[kind]
+	suite, known := suites[kind]
 	if !known {
 		t.Fatalf("no router is called %q: there are %s and %s", kind, BIRD, FRR)
 	}
@@ -64,14 +66,22 @@ func (h *Host) StartRouter(t T, kind RouterKind, config string) *Router {
 
 // DefaultConfig waits for every edge that the lab could attach to this router.
 func (r *Router) DefaultConfig() string {
-	var neighbours []netip.Addr
+	var neighbours []Neighbour
 	for plane, router := range r.lab.uplinkRouters(true) {
 		for n := 1; n <= maxEdges && router == r.Name; n++ {
 			edge, _ := r.lab.uplinkAddrs(plane, n)
-			neighbours = append(neighbours, edge.All()...)
+			for _, addr := range edge.All() {
+				neighbours = append(neighbours, Neighbour{Address: addr})
+			}
 		}
 	}
-	return r.suite.config(r.V4, neighbours)
+	return r.Config(RouterASN, neighbours...)
+}
+
+// Config returns the configuration of docs/routers.md, for these neighbours.
+// It exports nothing, and follows the edge's choice of BFD and graceful restart.
+func (r *Router) Config(asn uint32, neighbours ...Neighbour) string {
+	return r.suite.config(r.V4, asn, neighbours)
 }
 
 // Configure restarts the router with a whole configuration.
@@ -151,8 +161,12 @@ func (r *Router) NextHops(t T, addr netip.Addr) (hops []NextHop) {
 			continue
 		}
 		longest, hops = bits, nil
-		for _, path := range append(route.MultiPath, &netlink.NexthopInfo{Gw: route.Gw}) {
-			if via, ok := netip.AddrFromSlice(path.Gw); ok {
+		for _, path := range append(route.MultiPath, &netlink.NexthopInfo{Gw: route.Gw, Via: route.Via}) {
+			gateway := path.Gw
+			if otherFamily, ok := path.Via.(*netlink.Via); ok {
+				gateway = otherFamily.Addr
+			}
+			if via, ok := netip.AddrFromSlice(gateway); ok {
 				hops = append(hops, NextHop{Via: via.Unmap(), Host: r.lab.ownerOf(via.Unmap()), Weight: path.Hops + 1})
 			}
 		}

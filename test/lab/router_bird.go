@@ -5,23 +5,56 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
 type bird struct{}
 
-func (bird) config(id netip.Addr, neighbours []netip.Addr) string {
-	var config strings.Builder
-	fmt.Fprintf(&config, `log stderr all;
+const birdCommon = `log stderr all;
 router id %s;
 protocol device {}
 protocol kernel { ipv4 { export all; }; merge paths on; }
 protocol kernel { ipv6 { export all; }; merge paths on; }
-template bgp edge { local as %d; passive on; error wait time 1, 1; }
-`, id, RouterASN)
-	for i, neighbour := range neighbours {
-		fmt.Fprintf(&config, "protocol bgp edge_%d from edge { neighbor %s as %d; %s { import all; export none; }; }\n",
-			i, neighbour, EdgeASN, strings.ToLower(string(familyOf(neighbour))))
+protocol bfd { interface "*" { interval 300 ms; multiplier 3; passive on; }; }
+
+template bgp edge {
+  local as %d;
+  passive on;             # edges dial, and never listen
+  bfd on;                 # "graceful" would keep a dead edge's routes
+  graceful restart aware;
+  error wait time 1, 2;   # by default a failed edge is kept out for a minute
+}
+`
+
+func (bird) config(id netip.Addr, asn uint32, neighbours []Neighbour) string {
+	var config strings.Builder
+	fmt.Fprintf(&config, birdCommon, id, asn)
+	for _, n := range neighbours {
+		address := n.Address.WithZone("").String()
+		if zone := n.Address.Zone(); zone != "" {
+			address += " % '" + zone + "'"
+		}
+		options := []string{fmt.Sprintf("neighbor %s as %d;", address, n.asn())}
+		if n.Password != "" {
+			options = append(options, fmt.Sprintf("password %q;", n.Password))
+		}
+		if n.Multihop {
+			options = append(options, "multihop 2; bfd off;")
+		} else if n.asn() == asn {
+			options = append(options, "direct;")
+		}
+		if n.NoGracefulRestart {
+			options = append(options, "graceful restart off;")
+		}
+		for _, family := range n.families() {
+			channel := "import all; export none;"
+			if family == "ipv4" && n.Address.Is6() {
+				channel += " extended next hop on;"
+			}
+			options = append(options, fmt.Sprintf("%s { %s };", family, channel))
+		}
+		fmt.Fprintf(&config, "protocol bgp from edge { %s }\n", strings.Join(options, " "))
 	}
 	return config.String()
 }
@@ -49,4 +82,28 @@ func (b bird) established(r *Router) (neighbours []netip.Addr, err error) {
 		neighbours = append(neighbours, netip.MustParseAddr(match[1]))
 	}
 	return neighbours, err
+}
+
+var birdAttribute = regexp.MustCompile(`(?m)^\s+BGP\.(\w+): *(.*)$`)
+
+func (b bird) paths(r *Router, prefix netip.Prefix) (paths []Path, err error) {
+	out, err := b.cli(r, fmt.Sprintf("show route all where net = %s", prefix))
+	for _, match := range birdAttribute.FindAllStringSubmatch(out, -1) {
+		name, value := match[1], match[2]
+		if name == "origin" { // It comes first.
+			paths = append(paths, Path{})
+		}
+		switch path := &paths[len(paths)-1]; name {
+		case "as_path":
+			path.ASPath = value
+		case "next_hop":
+			path.NextHop = netip.MustParseAddr(strings.Fields(strings.TrimPrefix(value, ":: "))[0])
+		case "local_pref":
+			path.LocalPref, _ = strconv.Atoi(value)
+		case "community", "large_community":
+			plain := strings.NewReplacer(", ", ":", ",", ":", "(", "", ")", "").Replace(value)
+			path.Communities = append(path.Communities, strings.Fields(plain)...)
+		}
+	}
+	return paths, err
 }

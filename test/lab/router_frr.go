@@ -10,24 +10,54 @@ import (
 
 type frr struct{}
 
-func (frr) config(id netip.Addr, neighbours []netip.Addr) string {
-	var config strings.Builder
-	fmt.Fprintf(&config, `route-map everything permit 10
+const frrCommon = `route-map from-edge permit 10
  set ipv6 next-hop prefer-global
-route-map nothing deny 10
+route-map to-edge deny 10
+!
+bfd
+ profile edge
+  receive-interval 300
+  transmit-interval 300
+  detect-multiplier 3
+  passive-mode
+!
 router bgp %d
  bgp router-id %s
  no bgp default ipv4-unicast
-`, RouterASN, id)
-	for _, neighbour := range neighbours {
-		fmt.Fprintf(&config, ` neighbor %s remote-as %d
- neighbor %[1]s passive
- address-family %[3]s unicast
-  neighbor %[1]s activate
-  neighbor %[1]s route-map everything in
-  neighbor %[1]s route-map nothing out
- exit-address-family
-`, neighbour, EdgeASN, strings.ToLower(string(familyOf(neighbour))))
+`
+
+func (frr) config(id netip.Addr, asn uint32, neighbours []Neighbour) string {
+	var config strings.Builder
+	fmt.Fprintf(&config, frrCommon, asn, id)
+	for _, n := range neighbours {
+		set := func(setting string) { fmt.Fprintf(&config, " neighbor %s %s\n", n.Address.WithZone(""), setting) }
+		set(fmt.Sprint("remote-as ", n.asn()))
+		set("passive")
+		if zone := n.Address.Zone(); zone != "" {
+			set("interface " + zone)
+		}
+		if n.Multihop {
+			set("ebgp-multihop 2")
+		} else {
+			set("bfd profile edge")
+		}
+		if n.Password != "" {
+			set("password " + n.Password)
+		}
+		if n.NoGracefulRestart {
+			set("graceful-restart-disable")
+		}
+		if n.BothFamilies && n.Address.Is6() {
+			set("capability extended-nexthop")
+		}
+		for _, family := range n.families() {
+			fmt.Fprintf(&config, " address-family %s unicast\n", family)
+			for _, setting := range []string{"activate", "route-map from-edge in", "route-map to-edge out"} {
+				config.WriteByte(' ')
+				set(setting)
+			}
+			config.WriteString(" exit-address-family\n")
+		}
 	}
 	return config.String()
 }
@@ -74,4 +104,30 @@ func (f frr) established(r *Router) (neighbours []netip.Addr, err error) {
 		}
 	}
 	return neighbours, err
+}
+
+func (f frr) paths(r *Router, prefix netip.Prefix) (paths []Path, err error) {
+	out, err := f.cli(r, fmt.Sprintf("show bgp %s unicast %s json", familyKeyword(prefix.Addr()), prefix))
+	if err != nil {
+		return nil, err
+	}
+	type text struct{ String string }
+	var entry struct {
+		Paths []struct {
+			ASPath, Community, LargeCommunity text
+			LocPrf                            int
+			NextHops                          []struct{ IP netip.Addr }
+		}
+	}
+	err = json.Unmarshal([]byte(out), &entry)
+	for _, p := range entry.Paths {
+		communities := strings.ReplaceAll(p.Community.String, "graceful-shutdown", "65535:0") + " " + p.LargeCommunity.String
+		paths = append(paths, Path{
+			NextHop:     p.NextHops[0].IP,
+			ASPath:      strings.TrimPrefix(p.ASPath.String, "Local"),
+			Communities: strings.Fields(communities),
+			LocalPref:   p.LocPrf,
+		})
+	}
+	return paths, err
 }

@@ -114,7 +114,7 @@ func TestTheHostsVariantIsUsed(t *testing.T) {
 		"more rules in legacy": {nft: []string{someRule}, legacy: []string{someRule, someRule}, want: variantLegacy},
 	} {
 		t.Run(name, func(t *testing.T) {
-			isolate(t)
+			freshNamespace(t)
 			for v, commands := range map[variant][]string{variantNFT: test.nft, variantLegacy: test.legacy} {
 				for _, args := range commands {
 					command(t, v, args)
@@ -135,7 +135,7 @@ func holds(t *testing.T, v variant, text string) bool {
 }
 
 func TestRulesFollowKubeletToTheOtherVariant(t *testing.T) {
-	isolate(t)
+	freshNamespace(t)
 	started(t, clusterIPs(1))
 	command(t, variantLegacy, "-t mangle -N KUBE-IPTABLES-HINT")
 	started(t, clusterIPs(1))
@@ -173,7 +173,7 @@ func TestCleanupRemovesOnlyEdgelbsRules(t *testing.T) {
 }
 
 func TestForwardAcceptFollowsFilterTables(t *testing.T) {
-	isolate(t)
+	freshNamespace(t)
 	accept := must(NewForwardAccept(t.Context(), quiet, bothFamilies, testMarks))(t)
 	if must(accept.Ensure(t.Context()))(t) {
 		t.Error("wrote on a host that does not use iptables")
@@ -193,7 +193,7 @@ func TestForwardAcceptFollowsFilterTables(t *testing.T) {
 }
 
 func TestWhatIsMissingIsNamed(t *testing.T) {
-	isolate(t)
+	freshNamespace(t)
 	installed, directory := must(exec.LookPath("xtables-nft-multi"))(t), t.TempDir()
 	t.Setenv("PATH", directory)
 	if _, err := New(t.Context(), quiet, bothFamilies); err == nil || !strings.Contains(err.Error(), "iptables is not installed") {
@@ -245,7 +245,7 @@ func BenchmarkBackend(b *testing.B) {
 	for _, v := range variants {
 		for _, count := range []int{1000, 5000} {
 			prepare := func(b *testing.B) *plan.Rules {
-				isolate(b)
+				freshNamespace(b)
 				command(b, v, "-t mangle -N KUBE-IPTABLES-HINT")
 				return clusterIPs(count)
 			}

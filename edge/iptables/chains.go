@@ -76,8 +76,6 @@ func rule(parts ...string) string {
 	return text.String()
 }
 
-func hostPrefix(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
-
 func from(prefix netip.Prefix) string { return addressMatch("-s ", prefix) }
 func to(prefix netip.Prefix) string   { return addressMatch("-d ", prefix) }
 
@@ -125,17 +123,6 @@ const (
 	leave       = "-j RETURN"
 	masquerade  = "-j MASQUERADE --random-fully"
 )
-
-// ofFamily returns the prefixes of one family.
-func ofFamily(prefixes []netip.Prefix, family plan.Family) []netip.Prefix {
-	var kept []netip.Prefix
-	for _, prefix := range prefixes {
-		if plan.FamilyOf(prefix.Addr()) == family {
-			kept = append(kept, prefix)
-		}
-	}
-	return kept
-}
 
 // byFamily returns the value for the family.
 func byFamily[T any](family plan.Family, ipv4, ipv6 T) T {

@@ -131,7 +131,7 @@ func (f frontendRules) endpoints() {
 		endpoint := endpointSelector(f.Frontend, hosted)
 		f.leaf(admitted.leaf(endpoint, "-j", fromEdgeChain))
 		if f.Protocol == plan.TCP {
-			f.leaf(endpointSources.leaf(endpoint, drop))
+			f.leaf(endpointSources.leaf(endpoint, drop), hostedSources.leaf(endpoint, "-j", strayChain))
 		}
 	}
 	if f.FromEdge != nil {

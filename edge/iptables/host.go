@@ -19,6 +19,8 @@ var (
 	admitted = &treeKind{mangle, chainPrefix + "ADMITTED", "AD", selector.asDestination}
 	// endpointSources drops what endpoints send that conntrack cannot translate.
 	endpointSources = &treeKind{mangle, chainPrefix + "INVALID", "IV", selector.asSource}
+	// hostedSources drops what a pod sends to an edge's client while its flow has no entry.
+	hostedSources = &treeKind{mangle, chainPrefix + "HOSTED", "HO", selector.asSource}
 	// directFlows clamps the MSS of flows whose replies pass no device of edgelb's.
 	directFlows = &treeKind{mangle, chainPrefix + "DIRECT", "DI", selector.asOriginalDestination}
 	// services translates.
@@ -35,7 +37,7 @@ var (
 	peerPorts = &treeKind{filter, chainPrefix + "PEER-PORTS", "PP", selector.asDestination}
 
 	treeKinds = []*treeKind{
-		peerSources, peerDestinations, proxiedSYNs, admitted, endpointSources, directFlows,
+		peerSources, peerDestinations, proxiedSYNs, admitted, endpointSources, hostedSources, directFlows,
 		services, hairpins, unserved, handshakes, measured, peerPorts,
 	}
 )
@@ -52,6 +54,7 @@ const (
 
 	fromEdgeChain = chainPrefix + "FROM-EDGE"
 	directChain   = chainPrefix + "FROM-EDGE-DIRECT"
+	strayChain    = chainPrefix + "STRAY-REPLY"
 	clampChain    = chainPrefix + "CLAMP"
 	refuseChain   = chainPrefix + "REFUSE"
 	synProxyChain = chainPrefix + "SYN-PROXY"
@@ -87,7 +90,7 @@ func (h hostRules) tunnel() {
 	if h.Tunnel == nil || plan.FamilyOf(h.Tunnel.Address) != h.family {
 		return
 	}
-	self := hostPrefix(h.Tunnel.Address)
+	self := plan.HostPrefix(h.Tunnel.Address)
 	port := fmt.Sprintf("-p udp -m udp --dport %d", h.Tunnel.Port)
 	h.chain(raw, preroutingChain, rule(to(self), port, peerSources.lookup()))
 	h.chain(raw, outputChain, rule(from(self), port, peerDestinations.lookup()))
@@ -122,11 +125,16 @@ func (h hostRules) marking() {
 	clamp := h.chain(mangle, clampChain)
 	if h.Tunnel != nil {
 		h.chain(mangle, clampChain, fmt.Sprintf("-p tcp %s -j TCPMSS --set-mss %d", anySYN, h.mss()))
+		for _, inside := range plan.PrefixesOf(h.Tunnel.Cluster, h.family) {
+			h.chain(mangle, strayChain, rule(to(inside), leave))
+		}
 	}
+	h.chain(mangle, strayChain, drop)
 	both := []string{
 		rule(flowMarkedAny(marks.Mask), "-g", h.routeChain()),
-		// Such a packet would keep the pod's address, and its receiver would reset the flow.
+		// Such packets would keep the pod's address, and their receiver would reset the flow.
 		rule("-p tcp -m conntrack --ctstate INVALID", endpointSources.lookup()),
+		rule("-p tcp", notBareSYN, "-m conntrack --ctstate NEW", hostedSources.lookup()),
 	}
 	h.chain(mangle, preroutingChain, rule(fromDevices, "-g", h.fromNodeChain()))
 	h.chain(mangle, preroutingChain, both...)
@@ -224,7 +232,7 @@ func (h hostRules) translation() {
 
 	var cluster []string
 	if !h.MasqueradeAll {
-		for _, pods := range ofFamily(h.LocalPods, h.family) {
+		for _, pods := range plan.PrefixesOf(h.LocalPods, h.family) {
 			cluster = append(cluster, rule(from(pods), leave))
 		}
 	}
@@ -253,7 +261,7 @@ func (h hostRules) filtering() {
 
 	const passingChain = chainPrefix + "UNTRANSLATED"
 	h.chain(filter, passingChain, rule("-p tcp", handshakes.lookup()), unserved.lookup())
-	for _, unused := range ofFamily(h.Unused, h.family) {
+	for _, unused := range plan.PrefixesOf(h.Unused, h.family) {
 		h.chain(filter, passingChain, rule(to(unused), drop))
 	}
 	h.chain(filter, forwardChain,

@@ -14,7 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/test/isolate"
 )
+
+func TestMain(m *testing.M) { isolate.Main(m) }
 
 var (
 	bothFamilies = []plan.Family{plan.IPv4, plan.IPv6}
@@ -22,9 +25,9 @@ var (
 	testMarks    = plan.Marks{Mask: plan.DefaultMarkMask, Masquerade: 1 << plan.DefaultMasqueradeBit}
 )
 
-// isolate moves the calling test, and the programs that it starts, to an empty
+// freshNamespace moves the calling test, and the programs that it starts, to an empty
 // network namespace. The thread stays locked, so it ends with the test.
-func isolate(t testing.TB) {
+func freshNamespace(t testing.TB) {
 	t.Helper()
 	runtime.LockOSThread()
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
@@ -36,7 +39,7 @@ func isolate(t testing.TB) {
 func onEachVariant(t *testing.T, test func(t *testing.T, v variant)) {
 	for _, v := range variants {
 		t.Run(string(v), func(t *testing.T) {
-			isolate(t)
+			freshNamespace(t)
 			command(t, v, "-t mangle -N KUBE-IPTABLES-HINT")
 			test(t, v)
 		})
@@ -117,6 +120,7 @@ func (g generator) host() plan.Host {
 	}
 	family := bothFamilies[g.IntN(2)]
 	host.Tunnel = &plan.Tunnel{Address: g.address(family, 1), Port: 8479, MTU: 1400 + g.IntN(50)}
+	host.Tunnel.Cluster = host.LocalPods
 	for i := range g.IntN(30) {
 		peer := plan.Peer{Name: plan.NodeName(fmt.Sprintf("node%02d", i)), Underlay: g.address(family, 2)}
 		if g.oneIn(4) {

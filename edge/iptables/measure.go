@@ -19,7 +19,7 @@ const (
 func isLimited(f *plan.Frontend) bool  { return f.Limits.NewPerSecond > 0 || f.Limits.Open > 0 }
 func isMeasured(f *plan.Frontend) bool { return f.Announced || isLimited(f) }
 
-// measurement limits each source, and counts what passes.
+// measurement limits each source over all ports of the service, and counts what passes.
 func (f frontendRules) measurement() {
 	if !isMeasured(f.Frontend) {
 		return
@@ -28,10 +28,15 @@ func (f frontendRules) measurement() {
 	if isLimited(f.Frontend) {
 		limits := f.ifInside(leave)
 		if f.Limits.NewPerSecond > 0 {
-			limits = append(limits, rule(rateAbove(f.FrontendKey, f.Limits.NewPerSecond), drop))
+			limits = append(limits, rule(rateAbove(f.family, f.Owner, f.Limits.NewPerSecond), drop))
 		}
 		if f.Limits.Open > 0 {
-			limits = append(limits, rule(openAbove(f.family, f.Limits.Open), drop))
+			// connlimit counts for each rule, so the service's ports share one. Its
+			// verdict comes back in the packet's masquerade bit, which nothing else reads.
+			bit := f.marks.Masquerade
+			count := f.chain(filter, hashedName("OPEN", fmt.Sprint(f.Owner, f.Limits.Open)),
+				markPacket(0, bit), rule(openAbove(f.family, f.Limits.Open), markPacket(bit, bit)))
+			limits = append(limits, count, rule("-m mark --mark", markValue(bit, bit), drop))
 		}
 		rules = append(rules, rule(firstPacket, f.own(filter, limitTag, limits...)))
 	}
@@ -39,7 +44,7 @@ func (f frontendRules) measurement() {
 	f.leaf(measured.leaf(f.selector, f.own(filter, countTag, rules...)))
 }
 
-func rateAbove(key plan.FrontendKey, perSecond uint32) string {
+func rateAbove(family plan.Family, owner plan.Owner, perSecond uint32) string {
 	const (
 		ticksPerSecond = 1_000_000 // hashlimit stores the time between packets
 		sources        = 65536
@@ -47,11 +52,11 @@ func rateAbove(key plan.FrontendKey, perSecond uint32) string {
 	burst := min(perSecond, ticksPerSecond)
 	rate := ticksPerSecond / (ticksPerSecond / burst)
 	// A table keeps the rate that it was made with, so a new rate needs a new name.
-	name := "edgelb" + digest(fmt.Sprint(key, perSecond))[:9]
+	name := "edgelb" + digest(fmt.Sprint(owner, perSecond))[:9]
 	return rule(
 		fmt.Sprintf("-m hashlimit --hashlimit-above %d/sec --hashlimit-burst %d --hashlimit-mode srcip --hashlimit-name %s", rate, burst, name),
 		fmt.Sprintf("--hashlimit-htable-size %d --hashlimit-htable-max %d", sources/8, sources),
-		byFamily(plan.FamilyOf(key.Address), "", "--hashlimit-srcmask 64"))
+		byFamily(family, "", "--hashlimit-srcmask 64"))
 }
 
 func openAbove(family plan.Family, open uint32) string {
@@ -102,7 +107,7 @@ func countersByChain(saved string) map[string]dataplane.Counters {
 			counters.PacketsOut, counters.BytesOut = packets, bytes
 		case strings.HasPrefix(text, "-m hashlimit"):
 			counters.RateDrops = packets
-		case strings.HasPrefix(text, "-m connlimit"):
+		case strings.HasPrefix(text, "-m mark"):
 			counters.ExcessDrops = packets
 		}
 		byChain[chain] = counters

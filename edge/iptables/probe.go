@@ -28,7 +28,7 @@ func features(family plan.Family) []feature {
 		{"xt_statistic", raw, "-m statistic --mode random --probability 0.5"},
 		{"xt_recent", raw, "-m recent --set --name " + chainPrefix + "PROBE"},
 		{"xt_bpf", raw, hashOfSource(family, 0, 1)},
-		{"xt_hashlimit", raw, rateAbove(plan.FrontendKey{Address: address}, 1)},
+		{"xt_hashlimit", raw, rateAbove(family, plan.Owner{}, 1)},
 		{"xt_connlimit", raw, openAbove(family, 1)},
 		{"xt_connmark", raw, markFlow(1, 1)},
 		{"xt_mark", raw, markPacket(1, 1)},

@@ -79,20 +79,23 @@ type scope struct {
 	family    plan.Family
 	localPods []netip.Prefix
 	hashSeed  uint32
+	marks     plan.Marks
 }
 
 func scopeOf(host *plan.Host, family plan.Family) scope {
-	return scope{family, ofFamily(host.LocalPods, family), host.HashSeed}
+	return scope{family, plan.PrefixesOf(host.LocalPods, family), host.HashSeed, host.Marks}
 }
 
 func (s scope) equal(other scope) bool {
-	return s.hashSeed == other.hashSeed && slices.Equal(s.localPods, other.localPods)
+	return s.hashSeed == other.hashSeed && s.marks == other.marks && slices.Equal(s.localPods, other.localPods)
 }
 
 // ruleset is the chains that one family should have.
 type ruleset struct {
-	scope    scope
-	chains   chainSet
+	scope  scope
+	chains chainSet
+	// sharers counts a chain's owners beyond the first. Shared chains are named for their content.
+	sharers  map[chainID]int
 	trees    map[*treeKind]*tree
 	host     *share
 	measured map[plan.FrontendKey]struct{}
@@ -102,6 +105,7 @@ func newRuleset(rules *plan.Rules, family plan.Family) *ruleset {
 	r := &ruleset{
 		scope:    scopeOf(&rules.Host, family),
 		chains:   chainSet{bodies: map[chainID]string{}},
+		sharers:  map[chainID]int{},
 		trees:    map[*treeKind]*tree{},
 		host:     hostShare(&rules.Host, family),
 		measured: map[plan.FrontendKey]struct{}{},
@@ -151,6 +155,9 @@ func (r *ruleset) replace(old, now *plan.Frontend) {
 
 func (r *ruleset) add(s *share) {
 	for id, rules := range s.chains {
+		if _, exists := r.chains.bodies[id]; exists {
+			r.sharers[id]++
+		}
 		r.chains.set(id, rules)
 	}
 	for _, leaf := range s.leaves {
@@ -160,7 +167,12 @@ func (r *ruleset) add(s *share) {
 
 func (r *ruleset) remove(s *share) {
 	for id := range s.chains {
-		r.chains.remove(id)
+		if r.sharers[id]--; r.sharers[id] < 0 {
+			r.chains.remove(id)
+		}
+		if r.sharers[id] <= 0 {
+			delete(r.sharers, id)
+		}
 	}
 	for _, leaf := range s.leaves {
 		r.trees[leaf.kind].remove(leaf.text)

@@ -139,7 +139,7 @@ func TestHashOfSourceSplitsNeighboursFairly(t *testing.T) {
 func TestRenderIsWhatTheBackEndWrites(t *testing.T) {
 	rules := newGenerator(4).rules(20)
 	rules.Host.Families = []plan.Family{plan.IPv4}
-	isolate(t)
+	freshNamespace(t)
 	must(run(t.Context(), Render(rules), "iptables-nft-restore", "--noflush"))(t)
 	if must(must(New(t.Context(), quiet, rules.Host.Families))(t).Sync(t.Context(), rules))(t) {
 		t.Error("the back end changed the rendered rules")

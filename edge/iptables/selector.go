@@ -18,18 +18,18 @@ type selector struct {
 	first, last uint16        // last is zero: any
 }
 
-func wholeAddress(address netip.Addr) selector { return selector{prefix: hostPrefix(address)} }
+func wholeAddress(address netip.Addr) selector { return selector{prefix: plan.HostPrefix(address)} }
 
 func frontendSelector(f *plan.Frontend) selector {
-	return selector{hostPrefix(f.Address), f.Protocol, f.Port, f.LastPort()}
+	return selector{plan.HostPrefix(f.Address), f.Protocol, f.Port, f.LastPort()}
 }
 
 // endpointSelector resolves port 0 to the frontend's own ports.
 func endpointSelector(f *plan.Frontend, endpoint netip.AddrPort) selector {
 	if endpoint.Port() == 0 {
-		return selector{hostPrefix(endpoint.Addr()), f.Protocol, f.Port, f.LastPort()}
+		return selector{plan.HostPrefix(endpoint.Addr()), f.Protocol, f.Port, f.LastPort()}
 	}
-	return selector{hostPrefix(endpoint.Addr()), f.Protocol, endpoint.Port(), endpoint.Port()}
+	return selector{plan.HostPrefix(endpoint.Addr()), f.Protocol, endpoint.Port(), endpoint.Port()}
 }
 
 // A path spells a selector with one character for each level of a tree: the

@@ -38,8 +38,8 @@ type Service struct {
 // A ServiceOption changes a Service before it is created.
 type ServiceOption func(*Service)
 
-// DualStack gives the Service both families.
-func DualStack(s *Service) { s.Object.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack) }
+// DualStack gives the Service both families, if the lab has both.
+func DualStack(s *Service) { s.Object.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack) }
 
 // WithSCTP adds port 80 over SCTP.
 func WithSCTP(s *Service) {

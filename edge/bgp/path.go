@@ -148,7 +148,9 @@ func linkByName(name string) (netlink.Link, error) {
 func routeTo(router netip.Addr, device string) (netlink.Route, error) {
 	routes, err := netlink.RouteGetWithOptions(router.AsSlice(), &netlink.RouteGetOptions{Oif: device})
 	switch {
-	case errors.Is(err, unix.ENETUNREACH), errors.Is(err, unix.EHOSTUNREACH), err == nil && len(routes) == 0:
+	// EINVAL and EACCES stand for a blackhole and a prohibited route.
+	case errors.Is(err, unix.ENETUNREACH), errors.Is(err, unix.EHOSTUNREACH),
+		errors.Is(err, unix.EINVAL), errors.Is(err, unix.EACCES), err == nil && len(routes) == 0:
 		return netlink.Route{}, fmt.Errorf("this node has no route to %s", router)
 	case err != nil:
 		return netlink.Route{}, fmt.Errorf("%w: the route to %s: %w", errLookup, router, err)

@@ -23,7 +23,7 @@ import (
 type Config struct {
 	Log  *slog.Logger
 	Node plan.NodeName
-	// Changed is called when Status has changed. It must not block.
+	// Changed is called when Status has changed. It must neither block nor call the Speaker.
 	Changed func()
 }
 
@@ -124,6 +124,7 @@ func (s *Speaker) Set(desired Desired) {
 		if !wanted[name] {
 			p.stop(errRemoved)
 			delete(s.peers, name)
+			s.config.Changed()
 		}
 	}
 	s.watchWhileNeeded()
@@ -190,6 +191,9 @@ func (s *Speaker) release(c claim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.claims, c)
+	for _, p := range s.peers {
+		p.networkChanged.raise() // It may be waiting for this claim.
+	}
 }
 
 // routerID returns the node's first IPv4 address, or else one made from its name.

@@ -91,6 +91,13 @@ func (r *Router) Configure(t T, config string) {
 	r.daemons = r.suite.start(t, r, config)
 }
 
+// Become restarts the router as a kind, with the usual configuration for these neighbours.
+func (r *Router) Become(t T, kind RouterKind, asn uint32, neighbours ...Neighbour) {
+	t.Helper()
+	r.Stop(t)
+	*r = *r.StartRouter(t, kind, suites[kind].config(r.V4, asn, neighbours))
+}
+
 // Stop ends the routing daemons, which take their routes with them.
 func (r *Router) Stop(t T) {
 	t.Helper()

@@ -36,6 +36,10 @@ func (a *Allocator) Allocate(request Request) Result {
 func (a *Allocator) Keep(request Request, refusal *Refusal) Result {
 	held := a.current(request)
 	kept := Grant{Terms: held.Terms}
+	if request.Pods != held.Pods && held.SharingKey != "" {
+		// The old pods no longer bind the neighbours, or two could never both change theirs.
+		kept.Pods = UnknownPods
+	}
 	for _, lease := range held.Leases {
 		if !request.Exclusive || len(a.neighbours(request.Owner, lease.Address)) == 0 {
 			kept.Leases = append(kept.Leases, a.refresh(lease))
@@ -91,8 +95,8 @@ func (a *Allocator) choose(request Request, held Grant, family plan.Family) (Lea
 	pinned, isPinned := ofFamily(request.Addresses, family)
 	if lease, has := held.lease(family); has && (!isPinned || pinned == lease.Address) {
 		lease = a.refresh(lease)
-		stay, refusal := a.mayStay(request, held, lease)
-		if stay || isPinned || refusal.Reason == v1alpha1.ReasonSharingRefused {
+		refusal := a.mayStay(request, held, lease)
+		if refusal == nil || isPinned || refusal.Reason == v1alpha1.ReasonSharingRefused {
 			return lease, refusal
 		}
 		return a.assign(request, family)
@@ -113,18 +117,16 @@ func (a *Allocator) choose(request Request, held Grant, family plan.Family) (Lea
 
 // mayStay looks only at terms that the service itself has changed, so that no
 // edit of a pool or of a neighbour can cost it its address.
-func (a *Allocator) mayStay(request Request, held Grant, lease Lease) (bool, *Refusal) {
+func (a *Allocator) mayStay(request Request, held Grant, lease Lease) *Refusal {
 	if request.Pool != "" && request.Pool != held.Pool {
 		if p := a.poolNamed(request.Pool); p == nil || !p.Addresses.Contains(lease.Address) {
-			return false, notInPool(lease.Address, request.Pool)
+			return notInPool(lease.Address, request.Pool)
 		}
 	}
 	if request.SharingKey != held.SharingKey || request.Pods != held.Pods {
-		if refusal := a.mayShare(request, lease.Address, a.poolOf(lease.Address, lease.Pool)); refusal != nil {
-			return false, refusal
-		}
+		return a.mayShare(request, lease.Address, a.poolOf(lease.Address, lease.Pool))
 	}
-	return true, nil
+	return nil
 }
 
 // claim checks a request for one address that the service does not hold.

@@ -39,7 +39,7 @@ type Terms struct {
 	Pods string
 }
 
-// UnknownPods stands for Terms.Pods in a restored grant that may have been made for other pods.
+// UnknownPods stands for Terms.Pods in a grant that may have been made for other pods than the present.
 const UnknownPods = "?"
 
 // Grant is what a service holds: each of the ports on each of the addresses.

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -44,23 +43,8 @@ func edgeServiceTarget(object *v1alpha1.EdgeService) *target {
 	}
 }
 
-// acceptedFormat is the message of a Service's Accepted condition. A Service's
-// status has no other place for the terms of its grant, so the next leader reads them from here.
-const acceptedFormat = "granted from pools %q, for requested pool %q and sharing key %q"
-
 func serviceTarget(object *corev1.Service) *target {
 	model, invalid := loadbalancer.Convert(object)
-	if accepted := meta.FindStatusCondition(object.Status.Conditions, v1alpha1.ServiceConditionAccepted); accepted != nil {
-		var pools string
-		if _, err := fmt.Sscanf(accepted.Message, acceptedFormat, &pools, &model.Status.RequestedPool, &model.Status.SharingKey); err != nil {
-			model.Status.RequestedPool, model.Status.SharingKey = model.Spec.Pool, model.Spec.SharingKey
-		}
-		for i, name := range strings.Split(pools, ",") {
-			if i < len(model.Status.Addresses) {
-				model.Status.Addresses[i].Pool = name
-			}
-		}
-	}
 	return &target{
 		owner:         ownerOf(plan.KindService, object),
 		object:        object,
@@ -84,7 +68,7 @@ func ingressAddresses(service *corev1.Service) []netip.Addr {
 func inheritedAddresses(service *corev1.Service) []netip.Addr {
 	model, _ := loadbalancer.Convert(service) // its error is about the spec
 	return slices.DeleteFunc(ingressAddresses(service), func(address netip.Addr) bool {
-		return slices.Contains(model.Status.Addresses, v1alpha1.AllocatedAddress{IP: v1alpha1.IPAddress(address.String())})
+		return slices.ContainsFunc(model.Status.Addresses, func(granted v1alpha1.AllocatedAddress) bool { return string(granted.IP) == address.String() })
 	})
 }
 
@@ -171,6 +155,6 @@ func recordService(object *corev1.Service, a assessment) {
 	}
 	meta.SetStatusCondition(&object.Status.Conditions, metav1.Condition{
 		Type: v1alpha1.ServiceConditionAccepted, Status: metav1.ConditionTrue, Reason: "Accepted", ObservedGeneration: object.Generation,
-		Message: fmt.Sprintf(acceptedFormat, strings.Join(pools, ","), a.grant.Pool, a.grant.SharingKey),
+		Message: loadbalancer.AcceptedMessage(pools, a.grant.Pool, a.grant.SharingKey),
 	})
 }

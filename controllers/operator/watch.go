@@ -118,7 +118,7 @@ func (o *operator) serviceChanged(ctx context.Context, before, after *corev1.Ser
 	o.occupy(allocator.Occupant{Service: owner}, foreign)
 	o.occupy(allocator.Occupant{Service: owner, Adoptable: true}, adoptable)
 
-	if served || o.services[owner] != nil || (after != nil && slices.ContainsFunc(after.Status.Conditions, isOurs)) {
+	if served || (before != nil && o.Class.Serves(before)) || (after != nil && slices.ContainsFunc(after.Status.Conditions, isOurs)) {
 		o.serviceQueue.Add(owner)
 	}
 	o.wakeUsersOf(ctx, owner.ObjectName)

@@ -1,0 +1,115 @@
+package loadbalancer
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+)
+
+func decode[T any](t *testing.T, text string) *T {
+	t.Helper()
+	var value T
+	if err := yaml.UnmarshalStrict([]byte(text), &value); err != nil {
+		t.Fatal(err)
+	}
+	return &value
+}
+
+func TestServes(t *testing.T) {
+	for _, row := range []struct {
+		spec            string
+		classless, want bool
+	}{
+		{"{type: LoadBalancer, loadBalancerClass: ours}", false, true},
+		{"{type: LoadBalancer, loadBalancerClass: theirs}", true, false},
+		{"{type: LoadBalancer}", false, false},
+		{"{type: LoadBalancer}", true, true},
+		{"{type: NodePort}", true, false},
+	} {
+		if got := (Class{Name: "ours", Classless: row.classless}).Serves(decode[corev1.Service](t, "spec: "+row.spec)); got != row.want {
+			t.Errorf("%+v: got %v", row, got)
+		}
+	}
+}
+
+func TestConvertSpec(t *testing.T) {
+	for _, row := range []struct{ name, annotations, spec, want, wantErr string }{
+		{name: "defaults", want: "mode: DNAT"},
+		{
+			name: "spec",
+			spec: `ports: [{name: dns, port: 53, protocol: UDP, targetPort: 5353}], ipFamilies: [IPv6], sessionAffinity: ClientIP,
+				externalTrafficPolicy: Local, loadBalancerSourceRanges: [" 198.51.100.0/24"], loadBalancerIP: "2001:db8::1"`,
+			want: `mode: DNAT, ports: [{name: dns, port: 53, protocol: UDP}], ipFamilies: [IPv6], sessionAffinity: {timeoutSeconds: 10800},
+				sourceRanges: [198.51.100.0/24], addresses: ["2001:db8::1"]`,
+		},
+		{
+			name:        "MetalLB's annotations, under both prefixes",
+			annotations: `metallb.io/address-pool: a, metallb.universe.tf/allow-shared-ip: k, metallb.universe.tf/loadBalancerIPs: "192.0.2.1, 2001:DB8::1"`,
+			spec:        "loadBalancerIP: 192.0.2.9",
+			want:        `mode: DNAT, pool: a, sharingKey: k, addresses: [192.0.2.1, "2001:db8::1"]`,
+		},
+		{name: "ours win", annotations: "edgelb.io/pool: a, metallb.io/address-pool: b, edgelb.io/mode: Direct", want: "mode: Direct, pool: a"},
+		{
+			name:        "source ranges from the annotation",
+			annotations: `service.beta.kubernetes.io/load-balancer-source-ranges: "192.0.2.0/24, 10.0.0.0/8"`,
+			want:        "mode: DNAT, sourceRanges: [192.0.2.0/24, 10.0.0.0/8]",
+		},
+		{name: "bad mode", annotations: "edgelb.io/mode: direct, edgelb.io/pool: a", want: "mode: DNAT, pool: a", wantErr: `edgelb.io/mode: "direct" is not`},
+		{name: "shared Direct", annotations: "edgelb.io/mode: Direct, edgelb.io/sharing-key: k", want: "mode: DNAT, sharingKey: k", wantErr: "cannot have a sharing key"},
+		{name: "bad address", annotations: "edgelb.io/addresses: web", want: "mode: DNAT", wantErr: `edgelb.io/addresses: "web" is not`},
+		{name: "one family twice", annotations: `edgelb.io/addresses: "192.0.2.1,192.0.2.2"`, want: "mode: DNAT", wantErr: "one IPv4 and one IPv6"},
+	} {
+		t.Run(row.name, func(t *testing.T) {
+			got, err := Convert(decode[corev1.Service](t, "{metadata: {name: web, annotations: {"+row.annotations+"}}, spec: {"+row.spec+"}}"))
+			if (err != nil) != (row.wantErr != "") || err != nil && !strings.Contains(err.Error(), row.wantErr) {
+				t.Errorf("error %v, want %q", err, row.wantErr)
+			}
+			want := decode[v1alpha1.EdgeServiceSpec](t, "{backends: [{service: web, weight: 1}], announceFrom: AllEdges, connectionTracking: Enabled, "+row.want+"}")
+			if diff := cmp.Diff(*want, got.Spec); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+func TestOnlyWhatWasGrantedIsInTheStatus(t *testing.T) {
+	service := decode[corev1.Service](t, `
+status:
+  conditions: [{type: edgelb.io/Accepted, status: "True"}]
+  loadBalancer:
+    ingress:
+    - {ip: 192.0.2.1, ports: [{port: 80, protocol: TCP}, {port: 25, protocol: TCP, error: edgelb.io/PortConflict}]}
+    - {ip: "2001:db8::1"}
+    - {hostname: old.example.com}`)
+	got, _ := Convert(service)
+	if diff := cmp.Diff(*decode[v1alpha1.EdgeServiceStatus](t, "{addresses: [{ip: 192.0.2.1}], ports: [{port: 80, protocol: TCP}]}"), got.Status); diff != "" {
+		t.Error(diff)
+	}
+	service.Status.Conditions = nil
+	if got, _ := Convert(service); got.Status.Addresses != nil {
+		t.Errorf("without the operator's condition: %v", got.Status.Addresses)
+	}
+}
+
+func FuzzTermsSurviveTheAcceptedMessage(f *testing.F) {
+	f.Add("public", `a "key", and more`)
+	f.Add("", "\n%q")
+	f.Fuzz(func(t *testing.T, requested, key string) {
+		var service corev1.Service
+		ports := []corev1.PortStatus{{Port: 80}}
+		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1", Ports: ports}, {IP: "2001:db8::1", Ports: ports}}
+		service.Status.Conditions = []metav1.Condition{{
+			Type: v1alpha1.ServiceConditionAccepted, Status: metav1.ConditionTrue, Message: AcceptedMessage([]string{"four", "six"}, requested, key),
+		}}
+		got, _ := Convert(&service)
+		if s := got.Status; s.RequestedPool != requested || s.SharingKey != key || s.Addresses[0].Pool != "four" || s.Addresses[1].Pool != "six" {
+			t.Errorf("got %+v", s)
+		}
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 )
@@ -171,6 +172,11 @@ func (c *heldConn) progress() (rounds int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.rounds, c.err
+}
+
+// To returns a view of the connections that reached one pod, for Check and NoneBroken.
+func (h *Held) To(pod *Pod) *Held {
+	return &Held{conns: slices.DeleteFunc(slices.Clone(h.conns), func(c *heldConn) bool { return c.first.Pod != pod.Name }), cancel: func() {}}
 }
 
 // Replies returns the first answer on each connection.

@@ -35,6 +35,12 @@ func TestLabWithoutEdgelb(t *testing.T) {
 		t.Run("the router has no route to pods", func(t *testing.T) {
 			l.Client.Send(lab.Requests{To: far.Port(lab.PodPort), Timeout: time.Second}).NoneAnswered(t)
 		})
+		t.Run("the CNI masquerades what enters the pod network", func(t *testing.T) {
+			for _, addr := range far.All() {
+				l.Router.IP(t, "route add "+addr.String()+" via "+far.Node.Like(addr).String())
+				l.Client.Get(lab.At(addr, lab.PodPort), 1).AllFrom(t, far.Gateway.Like(addr))
+			}
+		})
 		t.Run("the client has two addresses", func(t *testing.T) {
 			edge.Serve(t, 80)
 			for _, addr := range edge.All() {

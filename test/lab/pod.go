@@ -121,6 +121,13 @@ func (p *Pod) Listen(t T, ports ...uint16) {
 	must(t, p.Do(func() error { return p.server.listen(p.Addrs, ports) }))
 }
 
+// SetMTU changes the MTU of the pod's link, as a CNI without an overlay would have it.
+func (p *Pod) SetMTU(t T, mtu int) {
+	t.Helper()
+	p.Node.IP(t, fmt.Sprintf("link set %s mtu %d", podDevice(p.Host), mtu))
+	p.IP(t, fmt.Sprintf("link set eth0 mtu %d", mtu))
+}
+
 // SetState changes what the EndpointSlice says of the pod.
 func (p *Pod) SetState(t T, state PodState) {
 	t.Helper()

@@ -42,7 +42,7 @@ func (l *Lab) startControlPlane(t T) {
 	t.Helper()
 	address := l.APIAddress().Addr()
 	l.Control.Addrs = controlSubnet.host(10)
-	l.Control.IP(t, "address add "+address.String()+" dev lo")
+	l.Control.IP(t, setAddress("lo", address, address.BitLen()))
 
 	const etcdURL, peerURL = "http://127.0.0.1:2379", "http://127.0.0.1:2380"
 	l.Control.Spawn(t, "etcd", "etcd", "--data-dir="+l.Dir+"/etcd", "--unsafe-no-fsync",

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 )
 
@@ -30,10 +31,19 @@ func (p port) addressing(peer port) []string {
 	lines := []string{"link set " + p.name + " up"}
 	for _, addr := range p.addrs.All() {
 		lines = append(lines,
-			fmt.Sprintf("address replace %s dev %s", onSubnet(addr), p.name),
+			setAddress(p.name, addr, onSubnet(addr).Bits()),
 			fmt.Sprintf("neighbour replace %s lladdr %s dev %s nud permanent", peer.addrs.Like(addr), peer.mac(), p.name))
 	}
 	return lines
+}
+
+// setAddress returns the command that gives a device an address, usable at once.
+func setAddress(device string, addr netip.Addr, bits int) string {
+	line := fmt.Sprintf("address replace %s/%d dev %s", addr, bits, device)
+	if addr.Is6() {
+		line += " nodad"
+	}
+	return line
 }
 
 // wire joins two ports with a veth pair.
@@ -101,8 +111,8 @@ func (l *Lab) buildNetwork(t T) {
 	l.Client = l.addHost(t, "client")
 	l.attachToRouter(t, l.Client, clientSubnet)
 	// Deprecated, so that it is used only when asked for.
-	l.Client.IP(t, fmt.Sprintf("address add %s dev eth0", onSubnet(SecondClient.V4)),
-		fmt.Sprintf("address add %s dev eth0 preferred_lft 0", SecondClient.V6))
+	l.Client.IP(t, setAddress("eth0", SecondClient.V4, 24),
+		setAddress("eth0", SecondClient.V6, 128)+" preferred_lft 0")
 	router.IP(t, fmt.Sprintf("route add %s via %s", onSubnet(SecondClient.V6).Masked(), l.Client.V6))
 
 	if l.Options.SecondRouter {

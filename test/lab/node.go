@@ -55,7 +55,7 @@ func (l *Lab) buildNode(t T, name string) *Host {
 	lines := []string{fmt.Sprintf("link add name %s address %s mtu %d up type vxlan id 1 dstport %d local %s dev eth0 nolearning",
 		OverlayDevice, port{host: node, name: OverlayDevice}.mac(), podMTU, overlayPort, node.Primary())}
 	for _, addr := range node.OverlayAddrs().All() {
-		lines = append(lines, fmt.Sprintf("address add %s dev %s", addr, OverlayDevice),
+		lines = append(lines, setAddress(OverlayDevice, addr, addr.BitLen()),
 			// Or packets for a pod that is gone would leave by the default route.
 			fmt.Sprintf("route add unreachable %s", onSubnet(addr).Masked()))
 	}

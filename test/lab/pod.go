@@ -75,10 +75,10 @@ func (l *Lab) addPodHost(t T, name string, node *Host) *Host {
 	inPod := []string{fmt.Sprintf("link set eth0 mtu %d up", podMTU)}
 	for _, addr := range h.All() {
 		gateway := h.Gateway.Like(addr)
-		onNode = append(onNode, fmt.Sprintf("address add %s dev %s", gateway, outer.name),
+		onNode = append(onNode, setAddress(outer.name, gateway, gateway.BitLen()),
 			fmt.Sprintf("neighbour add %s lladdr %s dev %s nud permanent", addr, inner.mac(), outer.name),
 			fmt.Sprintf("route add %s dev %s", addr, outer.name))
-		inPod = append(inPod, fmt.Sprintf("address add %s dev eth0", addr),
+		inPod = append(inPod, setAddress("eth0", addr, addr.BitLen()),
 			fmt.Sprintf("neighbour add %s lladdr %s dev eth0 nud permanent", gateway, outer.mac()),
 			fmt.Sprintf("route add default via %s dev eth0 onlink", gateway))
 	}

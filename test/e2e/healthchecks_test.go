@@ -1,0 +1,82 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edgelb/edgelb/test/lab"
+)
+
+const httpCheck = "healthCheck: {type: HTTP, path: /healthz, intervalMilliseconds: 250, failureThreshold: 2}"
+
+func shunsFrozenPods(t *testing.T, l *lab.Lab, m mode) {
+	name, unchecked := m.name("checked"), m.name("unchecked")
+	service, addrs := exposePods(t, l, name, twoAndOne, m.spec(), httpCheck)
+	t.Cleanup(func() { l.Delete(t, "EdgeService", name) })
+	control := l.Expose(t, unchecked, m.spec(), fmt.Sprintf("backends: [{service: %s}]", name))
+	pods := service.Pods()
+
+	pods[0].Freeze() // Its node has another pod, so in mode Direct the worker must notice too.
+	awaitOnly(t, l, addrs, pods[1:]...)
+	l.Client.Get(addrs.Port(80), 200).EvenAcross(t, 2)
+	l.Client.Ask(addrs.Port(80), 200).EvenAcross(t, 2)
+
+	before := pods[0].Requests()
+	l.Client.Send(lab.Requests{To: control.Port(80), Count: 60, Parallel: 60, Timeout: quietFor})
+	if pods[0].Requests() == before {
+		t.Error("control: the frozen pod got no request from a service without a check either")
+	}
+
+	pods[0].Thaw()
+	awaitOnly(t, l, addrs, pods...)
+
+	for _, pod := range pods {
+		pod.SetHealth(http.StatusServiceUnavailable)
+	}
+	l.AwaitCondition(t, "EdgeService", name, "Degraded", metav1.ConditionTrue, "every endpoint fails")
+	awaitOnly(t, l, addrs, pods...)
+	pods[2].SetHealth(http.StatusOK)
+	awaitOnly(t, l, addrs, pods[2])
+	l.AwaitCondition(t, "EdgeService", name, "Degraded", metav1.ConditionFalse, "")
+}
+
+func shunsSilentPods(t *testing.T, l *lab.Lab) {
+	service, addrs := exposePods(t, l, "dialled", lab.Placement{"worker1": 1, "worker2": 1}, "healthCheck: {type: TCP, intervalMilliseconds: 250}")
+	t.Cleanup(func() { l.Delete(t, "EdgeService", "dialled") })
+	pods := service.Pods()
+
+	// Only the edges' own checks can tell.
+	l.Control.Cut(t)
+	t.Cleanup(func() { l.Control.Restore(t) })
+	pods[0].Cut(t)
+	awaitOnly(t, l, addrs, pods[1])
+
+	pods[0].Restore(t)
+	awaitOnly(t, l, addrs, pods...)
+}
+
+func staysWithTheEndpoint(t *testing.T, l *lab.Lab) {
+	pod := l.Pods(t, "redirecting", lab.Placement{"worker1": 1}).Pods()[0]
+	pod.SetHealth(http.StatusFound)
+	began := time.Now()
+	l.Expose(t, "redirecting", httpCheck)
+	t.Cleanup(func() { l.Delete(t, "EdgeService", "redirecting") })
+
+	lab.Eventually(t, "the pod has been checked a few times", func() error {
+		if checks := pod.HealthChecks(); checks < 6 {
+			return fmt.Errorf("it had %d checks", checks)
+		}
+		return nil
+	})
+
+	if followed := pod.Requests(); followed > 0 {
+		t.Errorf("the redirect was followed %d times", followed)
+	}
+	if checks, most := pod.HealthChecks(), len(l.Edges())*(2+int(time.Since(began)/(250*time.Millisecond))); checks > most {
+		t.Errorf("the pod had %d checks, want %d at most", checks, most)
+	}
+}

@@ -1,0 +1,172 @@
+package dataplane_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/iptables"
+	"github.com/edgelb/edgelb/edge/nftables"
+	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/test/isolate"
+)
+
+func TestMain(m *testing.M) { isolate.Main(m) }
+
+// Random changes of a cluster go through the planner and a back end. What the
+// kernel then holds, as its own tools print it, must be what a first start writes.
+func TestHistoryLeavesNoTrace(t *testing.T) {
+	run(t, "ip", "link", "add", plan.TunnelDevice, "type", "veth", "peer", "name", plan.LoopOut)
+	for _, variant := range []string{"", "nft", "legacy"} {
+		kind := kernel{variant}
+		t.Run(kind.String(), func(t *testing.T) {
+			if variant != "" {
+				run(t, "iptables-"+variant, "-w", "-t", "mangle", "-N", "KUBE-IPTABLES-HINT")
+				defer run(t, "iptables-"+variant, "-w", "-t", "mangle", "-X", "KUBE-IPTABLES-HINT")
+			}
+			for seed := range uint64(4) {
+				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { checkHistory(t, kind, seed) })
+			}
+		})
+	}
+}
+
+func checkHistory(t *testing.T, kind kernel, seed uint64) {
+	c := newCluster(seed, kind.dataplane())
+	c.change(30)
+	c.planner.Update()
+	backend, _ := kind.start(t, c.planner)
+	defer kind.clear(t)
+	for step := range 25 {
+		c.change(1 + c.IntN(8))
+		change := c.planner.Update()
+		if err := backend.Apply(t.Context(), &c.planner.Plan().Rules, change.Rules); err != nil {
+			t.Fatalf("step %d: %v", step, err)
+		}
+	}
+	afterHistory := kind.state(t)
+	if _, wrote := kind.start(t, c.freshPlanner()); wrote {
+		t.Error("a restart changed the rules")
+	}
+
+	kind.clear(t)
+	kind.start(t, c.freshPlanner())
+	fresh := kind.state(t)
+	if diff := cmp.Diff(fresh, afterHistory); diff != "" {
+		t.Errorf("(-fresh start +after history):\n%s", diff)
+	}
+	if !strings.Contains(strings.Join(fresh, ""), "10.244.") {
+		t.Errorf("the rules name no pod, so the comparison shows nothing:\n%s", strings.Join(fresh, "\n"))
+	}
+}
+
+// kernel is a back end's part of the kernel: nftables, or a variant of iptables.
+type kernel struct{ variant string }
+
+func (k kernel) String() string { return strings.TrimSuffix(string(k.dataplane())+"-"+k.variant, "-") }
+
+func (k kernel) dataplane() plan.Dataplane {
+	if k.variant == "" {
+		return plan.NFTables
+	}
+	return plan.IPTables
+}
+
+func (k kernel) start(t *testing.T, planner *plan.Planner) (backend dataplane.Backend, wrote bool) {
+	t.Helper()
+	log, rules := slog.New(slog.DiscardHandler), &planner.Plan().Rules
+	var err error
+	if k.variant == "" {
+		backend, err = nftables.New(t.Context(), log)
+	} else {
+		backend, err = iptables.New(t.Context(), log, rules.Host.Families)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = backend.Close() })
+	if wrote, err = backend.Sync(t.Context(), rules); err != nil {
+		t.Fatal(err)
+	}
+	return backend, wrote
+}
+
+func (k kernel) clear(t *testing.T) {
+	t.Helper()
+	if err := nftables.Cleanup(); err != nil {
+		t.Fatal(err)
+	}
+	if err := iptables.Cleanup(t.Context(), false); err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range k.state(t) {
+		if strings.Contains(strings.ToLower(line), "edgelb") {
+			t.Fatalf("cleanup left %s", line)
+		}
+	}
+}
+
+// state returns one line for each object, rule and element, in a fixed order.
+func (k kernel) state(t *testing.T) (lines []string) {
+	t.Helper()
+	position := map[string]int{}
+	addRule := func(chain, text string) {
+		position[chain]++
+		lines = append(lines, fmt.Sprintf("%s rule %03d %s", chain, position[chain], text))
+	}
+	if k.variant == "" {
+		var ruleset struct{ Nftables []map[string]map[string]any }
+		if err := json.Unmarshal([]byte(run(t, "nft", "--json", "list", "ruleset")), &ruleset); err != nil {
+			t.Fatal(err)
+		}
+		for _, entry := range ruleset.Nftables {
+			for kind, object := range entry {
+				elements, _ := object["elem"].([]any)
+				delete(object, "handle")
+				delete(object, "elem")
+				for _, element := range elements {
+					lines = append(lines, fmt.Sprint(object["family"], " ", object["name"], " element ", element))
+				}
+				if kind == "rule" {
+					addRule(fmt.Sprint(object["family"], " ", object["table"], " ", object["chain"]), fmt.Sprint(object["expr"]))
+				} else {
+					lines = append(lines, fmt.Sprint(kind, " ", object))
+				}
+			}
+		}
+		return slices.Sorted(slices.Values(lines))
+	}
+	for _, program := range []string{"iptables", "ip6tables"} {
+		var table string
+		for line := range strings.Lines(run(t, program+"-"+k.variant+"-save")) {
+			switch words := strings.Fields(line); line[0] {
+			case '*':
+				table = program + " " + words[0]
+			case ':':
+				lines = append(lines, table+" "+words[0])
+			case '-':
+				addRule(table+" "+words[1], strings.Join(words[2:], " "))
+			}
+		}
+	}
+	return slices.Sorted(slices.Values(lines))
+}
+
+func run(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	var stderr strings.Builder
+	command := exec.Command(program, args...)
+	command.Stderr = &stderr
+	output, err := command.Output()
+	if err != nil {
+		t.Fatalf("%s: %v: %s", command, err, &stderr)
+	}
+	return string(output)
+}

@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -93,6 +94,7 @@ func serve(ctx context.Context, restConfig *rest.Config, options Options, starte
 	}
 	mgr, err := manager.New(restConfig, manager.Options{
 		Scheme:     scheme,
+		Logger:     ctrllog.Log.V(1), // its errors still show at the default level
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: ptr.To(true)}, // each term makes them anew
 		Cache: cache.Options{

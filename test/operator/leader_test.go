@@ -95,7 +95,7 @@ func (c cluster) testLeaderChange(t *testing.T) {
 		t.Error("addresses moved in a restart")
 	}
 	c.Delete(t, "EdgeService", "many/s7")
-	n.holds("a-waiting", string(full["s7"]), "80/TCP")
+	n.holds("a-waiting", string(full["s7"]), webPorts)
 	n.awaitUsed(1000)
 }
 

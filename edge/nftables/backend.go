@@ -224,16 +224,6 @@ func (b *Backend) Counters(context.Context) (map[plan.FrontendKey]dataplane.Coun
 // Close implements dataplane.Backend.
 func (b *Backend) Close() error { return errors.Join(b.watcher.close(), b.kernel.close()) }
 
-// Installed reports whether the kernel holds tables from an earlier run.
-func Installed() bool {
-	kernel, err := openSocket()
-	if err != nil {
-		return false
-	}
-	defer func() { _ = kernel.close() }()
-	return len(kernel.ownTables()) > 0
-}
-
 // Cleanup removes edgelb's tables. It needs no nft program.
 func Cleanup() error {
 	kernel, err := openSocket()

@@ -68,7 +68,7 @@ func (b *base) hook(name string, kind knftables.BaseChainType, point knftables.B
 func (b *base) lookUp(r *rules, set portSet, format string) {
 	for _, half := range []*setSpec{set.single, set.ranged} {
 		if b.table.has(half) || half == b.views[viewOutside].frontends.single {
-			r.add(format, half.name)
+			r.add(b.keyed(half, format), half.name)
 		}
 	}
 }
@@ -88,7 +88,7 @@ func (b *base) addScreen() {
 	var guard rules
 	for _, pair := range [][2]*setSpec{{b.guarded.single, b.allowed.single}, {b.guarded.ranged, b.allowed.ranged}} {
 		if b.table.has(pair[0]) {
-			guard.add("%[1]s @%[2]s %[1]s . %[3]s saddr != @%[4]s drop", b.destination, pair[0].name, b.ip, pair[1].name)
+			guard.add("%s @%s %s . %s saddr != @%s drop", b.keyed(pair[0], b.destination), pair[0].name, b.keyed(pair[1], b.destination), b.ip, pair[1].name)
 		}
 	}
 	b.chain("guard", guard)
@@ -182,6 +182,10 @@ func (b *base) addRefusals() {
 	input.add("ct state new ct status & dnat == 0 %s vmap @%s", b.destination, b.refusals.name)
 	forward.add("ct state established,related accept")
 	if tunnel := b.host.Tunnel; tunnel != nil {
+		if cluster := plan.PrefixesOf(tunnel.Cluster, b.family); tunnel.Edge && len(cluster) > 0 {
+			// While replication swaps a local pod's entry, its reply must not leave with the pod's address.
+			forward.add("ct state new tcp flags & syn == 0 %s @%s %s daddr != %s drop", b.source, b.hosted.name, b.ip, literalSet(cluster))
+		}
 		forward.add("ct state untracked meta mark & %#[1]x == %#[1]x accept", b.host.Marks.Steer())
 		b.lookUp(&forward, b.synProxied, fmt.Sprintf("meta l4proto tcp %s @%%s synproxy mss %d wscale 7 timestamp sack-perm", b.destination, tunnel.MTU-b.headers))
 	}

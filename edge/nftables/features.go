@@ -58,12 +58,7 @@ func (b *Backend) checkKernel(ctx context.Context) error {
 	return fmt.Errorf("nftables does not work on this node: %w", err)
 }
 
-// HasEgressHook reports whether the kernel can pin Direct flows (Linux 5.16).
-func (b *Backend) HasEgressHook(ctx context.Context) bool {
-	return b.try(ctx, knftables.NetDevFamily, egressHook) == nil
-}
-
-// HasSYNProxy reports whether the kernel can run a SYN proxy.
-func (b *Backend) HasSYNProxy(ctx context.Context) bool {
-	return b.try(ctx, knftables.IPv4Family, synProxy) == nil
+// Gaps reports which of the optional features the kernel lacks.
+func (b *Backend) Gaps(ctx context.Context) (noEgressHook, noSYNProxy bool) {
+	return b.try(ctx, knftables.NetDevFamily, egressHook) != nil, b.try(ctx, knftables.IPv4Family, synProxy) != nil
 }

@@ -98,16 +98,18 @@ func (d *dialect) addLimits(f *fragment, frontend *plan.Frontend) {
 		f.sets = append(f.sets, &setSpec{name: name, key: []field{d.address}, dynamic: true, timeout: timeout})
 		return name
 	}
+	count := func(drops portSet) string {
+		f.addPorts(drops, frontend, "")
+		return d.keyed(drops.of(frontend), d.destination) + " @" + drops.of(frontend).name
+	}
 	var r rules
 	if rate := limits.NewPerSecond; rate != 0 {
-		f.addPorts(d.rateDrops, frontend, "")
-		r.add("update @%s { %s timeout 10s limit rate over %d/second burst %d packets } %s @%s drop",
-			table("rate", rate, true), source, rate, rate, d.destination, d.rateDrops.of(frontend).name)
+		r.add("update @%s { %s timeout 10s limit rate over %d/second burst %d packets } %s drop",
+			table("rate", rate, true), source, rate, rate, count(d.rateDrops))
 	}
 	if open := limits.Open; open != 0 {
-		f.addPorts(d.excessDrops, frontend, "")
-		r.add("add @%s { %s ct count over %d } %s @%s drop",
-			table("open", open, false), source, open, d.destination, d.excessDrops.of(frontend).name)
+		r.add("add @%s { %s ct count over %d } %s drop",
+			table("open", open, false), source, open, count(d.excessDrops))
 	}
 	if len(r) > 0 {
 		f.addPorts(d.limited, frontend, "goto "+f.addChain("limits", r...))
@@ -122,8 +124,8 @@ func (d *dialect) addStateless(f *fragment, s settings, frontend *plan.Frontend)
 	back := f.addChain("stateless_reply", fmt.Sprintf("%s saddr set %s udp sport set %d", d.ip, frontend.Address, frontend.Port))
 	for _, target := range frontend.FromEdge.Endpoints {
 		below += int(target.Weight)
-		r.add("jhash %[1]s saddr . udp sport mod %[2]d seed %#[3]x < %[4]d %[1]s daddr set %[5]s udp dport set %[6]d accept",
-			d.ip, total, s.seed, below, target.Addr(), target.Port())
+		slot := fmt.Sprintf("jhash %s saddr . udp sport mod %d seed %#x", d.ip, total, s.seed)
+		r.add("%s%s daddr set %s udp dport set %d accept", slotBelow(slot, below, total), d.ip, target.Addr(), target.Port())
 		key := string(newTuple().destination(target.Addr(), plan.UDP, target.Port()))
 		f.add(d.statelessSources, key, "")
 		f.add(d.statelessReplies, key, "jump "+back)

@@ -78,9 +78,9 @@ func (d *dialect) affinityRules(f *fragment, s settings, frontend *plan.Frontend
 			set.name, d.ip, int(frontend.Affinity.Seconds()), frontend.Protocol, to)
 		known.add("%s saddr @%s %s", d.ip, set.name, take)
 		if pick.Source == plan.SourceSteer {
-			fresh.add("%s < %d %s", d.slot(s, frontend, pick, total), below+int(target.Weight), take)
+			fresh.add("%s%s", slotBelow(d.slot(s, frontend, pick, total), below+int(target.Weight), total), take)
 		} else {
-			fresh.add("%s < %d %s", d.slot(s, frontend, pick, total-below), target.Weight, take)
+			fresh.add("%s%s", slotBelow(d.slot(s, frontend, pick, total-below), int(target.Weight), total-below), take)
 		}
 		below += int(target.Weight)
 	}
@@ -96,6 +96,14 @@ func (d *dialect) slot(s settings, frontend *plan.Frontend, pick *plan.Pick, cou
 		return fmt.Sprintf("jhash %s saddr mod %d seed %#x", d.ip, count, s.seed)
 	}
 	return fmt.Sprintf("jhash %s saddr . %s sport mod %d seed %#x", d.ip, frontend.Protocol, count, s.seed)
+}
+
+// slotBelow matches the slots below limit. nft refuses a test that all of them pass.
+func slotBelow(slot string, limit, count int) string {
+	if limit == count {
+		return ""
+	}
+	return fmt.Sprintf("%s < %d ", slot, limit)
 }
 
 func sourceRule(marks plan.Marks, source plan.SourcePolicy) string {

@@ -2,16 +2,18 @@ package nftables
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
 // dialect holds the words and the sets of one IP family.
 type dialect struct {
-	family  plan.Family
-	ip      string
-	icmp    string
-	address field
+	family   plan.Family
+	ip       string
+	icmp     string
+	protocol string
+	address  field
 	// headers is the size of the IP and TCP headers.
 	headers int
 	// destination and source are the keys of a portSet.
@@ -54,8 +56,8 @@ type portSet struct {
 }
 
 var dialects = map[plan.Family]*dialect{
-	plan.IPv4: newDialect(dialect{family: plan.IPv4, ip: "ip", icmp: "icmp", address: fieldIPv4, headers: 40}),
-	plan.IPv6: newDialect(dialect{family: plan.IPv6, ip: "ip6", icmp: "icmpv6", address: fieldIPv6, headers: 60}),
+	plan.IPv4: newDialect(dialect{family: plan.IPv4, ip: "ip", icmp: "icmp", protocol: "ip protocol", address: fieldIPv4, headers: 40}),
+	plan.IPv6: newDialect(dialect{family: plan.IPv6, ip: "ip6", icmp: "icmpv6", protocol: "ip6 nexthdr", address: fieldIPv6, headers: 60}),
 }
 
 func newDialect(d dialect) *dialect {
@@ -115,6 +117,15 @@ func newDialect(d dialect) *dialect {
 	d.liveNodes = &setSpec{name: d.ip + "_live", key: []field{d.address, fieldMAC}}
 	d.sticky = ports(setSpec{name: d.ip + "_affinity", value: verdict})
 	return &d
+}
+
+// keyed fits the keys in a text to the set that they are looked up in. In the
+// key of an interval set, nft 1.0.6 turns "meta l4proto" into what the kernel refuses.
+func (d *dialect) keyed(set *setSpec, text string) string {
+	if !set.interval {
+		return text
+	}
+	return strings.ReplaceAll(text, ". meta l4proto .", ". "+d.protocol+" .")
 }
 
 func (s portSet) of(frontend *plan.Frontend) *setSpec {

@@ -80,8 +80,10 @@ func (p *Planner) addHostRoutes(routes routeSet, router *Router, addresses []net
 			}
 		}
 		_, pool := p.poolOf(Allocation{address, uses[0].pool})
+		// An address that its pool has shrunk away from is in no range.
+		orphan := !covers(pool.Ranges, address)
 		for _, advertisement := range pool.Advertisements {
-			if !advertisement.Ranges && p.applies(advertisement, router) {
+			if (!advertisement.Ranges || orphan) && p.applies(advertisement, router) {
 				routes.add(HostPrefix(address), advertisement).Pods = uint32(pods)
 			}
 		}
@@ -135,41 +137,3 @@ func (c Community) compare(other Community) int {
 	}
 	return cmp.Or(cmp.Compare(c.First, other.First), cmp.Compare(c.Second, other.Second), cmp.Compare(c.Third, other.Third))
 }
-
-// Replication says whose flows are shared. It is never changed once returned.
-type Replication struct {
-	steered, direct map[netip.Addr]bool
-	serviceRanges   []netip.Prefix
-}
-
-// Replication returns the addresses whose flows this node shares with the edges.
-func (p *Planner) Replication() Replication {
-	replication := Replication{steered: map[netip.Addr]bool{}, direct: map[netip.Addr]bool{}}
-	if p.site.reachable {
-		replication.serviceRanges = p.serviceRanges
-	}
-	for address, uses := range p.tally.served {
-		for _, use := range uses {
-			// Every edge takes copies, even of addresses that it does not
-			// announce: a dead edge's replies may be sent to any of them.
-			if use.mode == ModeDNAT {
-				replication.steered[address] = true
-			}
-			if use.mode == ModeDirect && !use.stateless && (use.hosted || p.site.edge) {
-				replication.direct[address] = true
-			}
-		}
-	}
-	return replication
-}
-
-// Steered reports whether edges copy the conntrack entries of flows to the address.
-func (r Replication) Steered(address netip.Addr) bool {
-	return r.steered[address] || covers(r.serviceRanges, address)
-}
-
-// Direct reports whether flows to the address are pinned.
-func (r Replication) Direct(address netip.Addr) bool { return r.direct[address] }
-
-// AnyDirect reports whether Direct is true of any address.
-func (r Replication) AnyDirect() bool { return len(r.direct) > 0 }

@@ -28,7 +28,7 @@ type claim struct {
 }
 
 func (c claim) compare(other claim) int {
-	return cmp.Or(cmp.Compare(c.rank, other.rank), cmp.Compare(c.created, other.created), c.Owner.compare(other.Owner))
+	return cmp.Or(cmp.Compare(c.rank, other.rank), cmp.Compare(c.created, other.created), c.Owner.Compare(other.Owner))
 }
 
 // claimTable gives each destination to its best claim.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 )
@@ -15,7 +16,7 @@ func (j *edgeJob) ports() []EdgePort {
 		}
 	}
 	if j.service.Shared {
-		ports = filter(ports, func(port EdgePort) bool { return slices.ContainsFunc(j.service.Granted, port.within) })
+		ports = granted(ports, j.service.Granted)
 	}
 	if j.service.Stateless {
 		ports = filter(ports, func(port EdgePort) bool { return port.Protocol == UDP })
@@ -23,8 +24,23 @@ func (j *edgeJob) ports() []EdgePort {
 	return ports
 }
 
-func (r PortRange) within(outer PortRange) bool {
-	return r.Protocol == outer.Protocol && outer.Port <= r.Port && max(r.Port, r.EndPort) <= max(outer.Port, outer.EndPort)
+// granted cuts the ports down to the parts that the operator has granted.
+func granted(ports []EdgePort, grants []PortRange) []EdgePort {
+	var kept []EdgePort
+	for _, port := range ports {
+		for _, grant := range grants {
+			first, last := max(port.Port, grant.Port), min(max(port.Port, port.EndPort), max(grant.Port, grant.EndPort))
+			if port.Protocol != grant.Protocol || first > last {
+				continue
+			}
+			part := port
+			if port.EndPort != 0 {
+				part.Port, part.EndPort = first, last
+			}
+			kept = append(kept, part)
+		}
+	}
+	return kept
 }
 
 func (j *edgeJob) backendName(index int) ObjectName {
@@ -53,7 +69,7 @@ func (j *edgeJob) portCandidates(port EdgePort) []candidate {
 		checkPorts := j.checkPorts(name, family)
 		for i := range found {
 			found[i].backend = index
-			found[i].check = j.checkFor(found[i], port, checkPorts)
+			found[i].check = j.checkFor(found[i], checkPorts)
 		}
 		all = append(all, found...)
 	}
@@ -75,35 +91,41 @@ func findPort(service *Service, port EdgePort) (ServicePort, bool) {
 	return service.Ports[at], true
 }
 
-// checkPorts resolves a named health-check port for each endpoint.
-func (j *edgeJob) checkPorts(service ObjectName, family Family) map[netip.Addr]uint16 {
+// checkPorts returns each endpoint's port for a check that gives no number:
+// the named one, or else the one behind the first TCP port.
+func (j *edgeJob) checkPorts(backend ObjectName, family Family) map[netip.Addr]uint16 {
 	check := j.service.HealthCheck
-	if check == nil || check.Port.Name == "" {
+	if check == nil || check.Port.Number != 0 {
 		return nil
 	}
-	ports := map[netip.Addr]uint16{}
-	for _, c := range j.candidates(service, family, namedPort(check.Port.Name, TCP)) {
-		ports[c.Addr()] = c.Port()
+	name := check.Port.Name
+	if name == "" {
+		ports := filter(j.ports(), func(p EdgePort) bool { return p.Protocol == TCP })
+		if len(ports) == 0 {
+			return nil
+		}
+		first, found := findPort(j.services[backend], ports[0])
+		if !found {
+			return nil
+		}
+		name = first.Name
 	}
-	return ports
+	numbers := map[netip.Addr]uint16{}
+	for _, c := range j.candidates(backend, family, namedPort(name, TCP)) {
+		numbers[c.Addr()] = c.Port()
+	}
+	return numbers
 }
 
-func (j *edgeJob) checkFor(c candidate, port EdgePort, named map[netip.Addr]uint16) Check {
+func (j *edgeJob) checkFor(c candidate, ports map[netip.Addr]uint16) Check {
 	check := j.service.HealthCheck
 	if check == nil {
 		return Check{}
 	}
-	number := check.Port.Number
-	switch {
-	case check.Port.Name != "":
-		number = named[c.Addr()]
-	case number == 0 && port.Protocol == TCP:
-		number = c.Port()
-	}
+	number := cmp.Or(check.Port.Number, ports[c.Addr()])
 	if number == 0 {
 		if j.serves {
-			j.result.report(ReasonNoCheckPort, false,
-				"endpoints of port %d/%s go unchecked: set healthCheck.port to a number, or to the name of a TCP port of the Service", port.Port, port.Protocol)
+			j.result.report(ReasonNoCheckPort, false, "endpoints go unchecked: set healthCheck.port to a number, or to the name of a TCP port of the Service")
 		}
 		return Check{}
 	}

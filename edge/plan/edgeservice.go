@@ -31,8 +31,11 @@ func (p *Planner) planEdgeService(result *outcome, service *EdgeService, taken s
 			use:    served{owner: result.owner, address: allocation.Address, pool: poolName, mode: service.Mode, ownPodsOnly: service.OwnPodsOnly, stateless: service.Stateless},
 			serves: p.site.edge && pool.Nodes.matches(p.self().Labels),
 		}
-		if refusal := Unsupported(p.config.Dataplane, service, job.serves); refusal != "" {
-			result.report(ReasonUnsupported, true, "node %s: %s", p.config.Node, refusal)
+		if refusal := p.config.refusal(service, job.serves); refusal != "" {
+			// A node that neither announces the address nor holds a pod has nothing to refuse.
+			if job.serves || job.hostsAny() {
+				result.report(ReasonUnsupported, true, "node %s: %s", p.config.Node, refusal)
+			}
 			job.serves = false
 		}
 		if job.serves && service.OwnPodsOnly && len(pool.Advertisements) > 0 &&
@@ -43,20 +46,22 @@ func (p *Planner) planEdgeService(result *outcome, service *EdgeService, taken s
 	}
 }
 
-// Unsupported says why a back end cannot give a service what it asks for, or
-// returns "". It may matter whether the node is an edge for the service.
-func Unsupported(dataplane Dataplane, service *EdgeService, edge bool) string {
-	if dataplane != IPTables {
-		return ""
-	}
+// refusal says why this node cannot give a service what it asks for, or returns "".
+func (c *Config) refusal(service *EdgeService, asEdge bool) string {
 	const mend = "; run the agent there with --dataplane nftables"
 	switch {
-	case service.Stateless:
+	case c.Dataplane == IPTables && service.Stateless:
 		return "iptables cannot rewrite untracked packets, which connectionTracking: Disabled needs" + mend
-	case service.Mode == ModeDirect && edge:
+	case c.Dataplane == IPTables && service.Mode == ModeDirect && asEdge:
 		return "iptables cannot pin flows, which mode Direct needs on an edge" + mend + ", or use mode DNAT"
+	case c.Lacks.SYNProxy && service.Limits.SYNProxy && asEdge:
+		return "the kernel has no SYN proxy; load the module nft_synproxy, or remove limits.synProxy"
 	}
 	return ""
+}
+
+func (j *edgeJob) hostsAny() bool {
+	return slices.ContainsFunc(j.ports(), func(port EdgePort) bool { return len(j.local(j.portCandidates(port))) > 0 })
 }
 
 // poolOf falls back to host routes from every edge, so that deleting a pool stops no traffic.
@@ -170,6 +175,8 @@ func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
 			offered, wanted = filter(offered, remote), filter(wanted, remote)
 		}
 	}
+	edge := j.result.edgePart()
+	edge.endpoints = max(edge.endpoints, len(j.takingNewFlows(offered)))
 	// With every weight at 0 the address stays announced, for the flows that are draining.
 	j.use.here = j.use.here || len(wanted) > 0
 
@@ -214,6 +221,9 @@ func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
 	if frontend.Protocol != TCP {
 		frontend.Spread.Live = nodesOf(serving(fit))
 	}
+	if j.use.holders == nil {
+		j.use.holders = nodesOf(serving(fit))
+	}
 }
 
 // planFromEdge is the worker's half of mode Direct. A pod's weight is the one
@@ -223,7 +233,7 @@ func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
 		fit = j.local(fit)
 	}
 	everywhere := j.takingNewFlows(fit)
-	if len(everywhere) == 0 || Unsupported(j.config.Dataplane, j.service, false) != "" {
+	if len(everywhere) == 0 || j.config.refusal(j.service, false) != "" {
 		return
 	}
 	var chosen []candidate

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -48,6 +49,9 @@ func TunnelMTU(uplinkMTU int, underlay netip.Addr) int {
 	}
 	return uplinkMTU - tunnelOverheadIPv6
 }
+
+// Addresses returns this Node's addresses, the underlay's first.
+func (p *Planner) Addresses() []netip.Addr { return p.self().Addresses }
 
 func (p *Planner) self() *Node {
 	if self := p.nodes[p.config.Node]; self != nil {
@@ -128,11 +132,20 @@ func (p *Planner) tunnel() *Tunnel {
 	}
 	tunnel.Edge = tunnel.Edge && self.ID <= p.config.Marks.MaxEdgeID()
 	tunnel.Cluster = Disjoint(cluster)
-	tunnel.MTU = TunnelMTU(p.machine.UplinkMTU, tunnel.Address)
+	tunnel.OverlayMTU = TunnelMTU(p.machine.UplinkMTU, tunnel.Address)
+	tunnel.MTU = tunnel.OverlayMTU
 	if allNative {
 		tunnel.MTU = p.machine.UplinkMTU
 	}
 	return tunnel
+}
+
+// MarkError says why this edge cannot be one, if its id does not fit in the mark mask.
+func (p *Planner) MarkError() error {
+	if id, marks := p.self().ID, p.config.Marks; id > marks.MaxEdgeID() {
+		return fmt.Errorf("edge id %d does not fit in mark mask %#x; widen --mark-mask, or lower the operator's --max-edges", id, marks.Mask)
+	}
+	return nil
 }
 
 // Peer returns the named peer.

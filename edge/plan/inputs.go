@@ -26,8 +26,9 @@ type Config struct {
 	Lacks    KernelGaps
 }
 
-// KernelGaps are the features for mode Direct that this kernel is too old for.
+// KernelGaps are the optional features that this kernel does not have.
 type KernelGaps struct {
+	SYNProxy   bool
 	EgressHook bool
 	HashSeed   bool
 }
@@ -185,7 +186,7 @@ type PortRef struct {
 
 // HealthCheck asks the edges to check each endpoint.
 type HealthCheck struct {
-	// Port, if empty, is the port that the endpoint serves.
+	// Port, if empty, is the one behind the first TCP port.
 	Port             PortRef
 	HTTPPath         string
 	Interval         time.Duration

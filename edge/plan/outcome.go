@@ -26,6 +26,8 @@ type edgeOutcome struct {
 	// nodes hold endpoints, so an edge probes them.
 	nodes  []NodeName
 	checks []Check
+	// endpoints counts those that take new flows, on the port that has most. It is -1 off the edges.
+	endpoints int
 }
 
 type stray struct {
@@ -46,7 +48,9 @@ type served struct {
 	hosted      bool
 	ownPodsOnly bool
 	stateless   bool
-	hops        []NextHop
+	// hops are the next hops of a Direct address; holders are all nodes that may have its flows.
+	holders []NodeName
+	hops    []NextHop
 }
 
 func (o *outcome) empty() bool {
@@ -55,7 +59,7 @@ func (o *outcome) empty() bool {
 
 func (o *outcome) edgePart() *edgeOutcome {
 	if o.edge == nil {
-		o.edge = &edgeOutcome{}
+		o.edge = &edgeOutcome{endpoints: -1}
 	}
 	return o.edge
 }
@@ -133,7 +137,7 @@ func (t *tally) replace(old, next *outcome, change *Change) {
 		}
 		for _, use := range after.served {
 			t.served[use.address] = append(t.served[use.address], use)
-			slices.SortFunc(t.served[use.address], func(a, b served) int { return a.owner.compare(b.owner) })
+			slices.SortFunc(t.served[use.address], func(a, b served) int { return a.owner.Compare(b.owner) })
 			t.touched[use.address] = struct{}{}
 		}
 	}
@@ -189,6 +193,17 @@ func (t *tally) settle(routes *Routes, change *Change) {
 // Checks returns the health checks that this node should run.
 func (p *Planner) Checks() []Check { return slices.Collect(maps.Keys(p.tally.checks)) }
 
+// EndpointCounts says to how many endpoints this edge sends each EdgeService's new flows.
+func (p *Planner) EndpointCounts() map[Owner]int {
+	counts := map[Owner]int{}
+	for owner := range p.edgeServices {
+		if planned := p.outcomes[owner]; planned != nil && planned.edge != nil && planned.edge.endpoints >= 0 {
+			counts[owner] = planned.edge.endpoints
+		}
+	}
+	return counts
+}
+
 // Problems returns all trouble on this node, what blocks a service first.
 func (p *Planner) Problems() []Problem {
 	problems := p.claims.conflicts(p.plan.Rules.Frontends)
@@ -202,7 +217,7 @@ func (p *Planner) Problems() []Problem {
 			}
 			return 1
 		}
-		return cmp.Or(a.Owner.compare(b.Owner), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message))
+		return cmp.Or(a.Owner.Compare(b.Owner), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message))
 	})
 	return slices.CompactFunc(problems, func(a, b Problem) bool { return a.Owner == b.Owner && a.Reason == b.Reason })
 }

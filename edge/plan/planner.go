@@ -228,7 +228,7 @@ func (p *Planner) updateStateless(change *Change) {
 		}
 		return time.Time{}
 	}
-	slices.SortFunc(owners, func(a, b Owner) int { return cmp.Or(created(a).Compare(created(b)), a.compare(b)) })
+	slices.SortFunc(owners, func(a, b Owner) int { return cmp.Or(created(a).Compare(created(b)), a.Compare(b)) })
 	taken := statelessPorts{}
 	for _, owner := range owners {
 		p.replace(owner, p.planOwner(owner, taken), change)
@@ -270,7 +270,8 @@ func (p *Planner) replace(owner Owner, next *outcome, change *Change) {
 	}
 }
 
-func (o Owner) compare(other Owner) int {
+// Compare orders owners by namespace, name and kind.
+func (o Owner) Compare(other Owner) int {
 	return cmp.Or(cmp.Compare(o.Namespace, other.Namespace), cmp.Compare(o.Name, other.Name), cmp.Compare(o.Kind, other.Kind))
 }
 

@@ -51,6 +51,8 @@ type Tunnel struct {
 	Port    uint16
 	// MTU is that of the smallest device in use; TCP is clamped to it.
 	MTU int
+	// OverlayMTU is that of TunnelDevice.
+	OverlayMTU int
 	// Native is true if NativeDevice exists.
 	Native bool
 	// Edge is true if this node is an edge; the loop devices then exist.

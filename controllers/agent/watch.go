@@ -1,0 +1,125 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/edgelb/edgelb/controllers/convert"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+type object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// feed hands a resource's objects on as they come, and keeps only their names.
+// An informer would hold every Service and EndpointSlice a second time.
+type feed[T object] struct {
+	set    func(T)
+	remove func(plan.ObjectName)
+	// listed is closed after the first complete list.
+	listed chan struct{}
+	once   sync.Once
+	known  map[plan.ObjectName]struct{}
+}
+
+func (f *feed[T]) Add(item any) error {
+	typed, ok := item.(T)
+	if !ok {
+		return fmt.Errorf("unexpected %T", item)
+	}
+	f.known[convert.Name(typed)] = struct{}{}
+	f.set(typed)
+	return nil
+}
+
+func (f *feed[T]) Update(item any) error { return f.Add(item) }
+
+func (f *feed[T]) Delete(item any) error {
+	typed, ok := item.(T)
+	if !ok {
+		return fmt.Errorf("unexpected %T", item)
+	}
+	delete(f.known, convert.Name(typed))
+	f.remove(convert.Name(typed))
+	return nil
+}
+
+func (f *feed[T]) Replace(items []any, _ string) error {
+	gone := f.known
+	f.known = make(map[plan.ObjectName]struct{}, len(items))
+	for _, item := range items {
+		if err := f.Add(item); err != nil {
+			maps.Copy(f.known, gone)
+			return err
+		}
+	}
+	for name := range gone {
+		if _, stays := f.known[name]; !stays {
+			f.remove(name)
+		}
+	}
+	f.markListed()
+	return nil
+}
+
+func (f *feed[T]) markListed() { f.once.Do(func() { close(f.listed) }) }
+
+func (*feed[T]) Resync() error { return nil }
+
+// source is a resource to watch.
+type source struct {
+	client              rest.Interface
+	resource, namespace string
+	// optional is true if older API servers lack the resource.
+	optional bool
+}
+
+// plainList lists in one response, which is faster than a stream of the same objects.
+type plainList struct{}
+
+func (plainList) IsWatchListSemanticsUnSupported() bool { return true }
+
+// watch feeds a resource until ctx ends. The channel is closed after the first complete list.
+func watch[T object](ctx context.Context, log *slog.Logger, from source, example T, set func(T), remove func(plan.ObjectName)) <-chan struct{} {
+	f := &feed[T]{set: set, remove: remove, listed: make(chan struct{})}
+	ctx, stop := context.WithCancel(ctx)
+	lister := cache.NewListWatchFromClient(from.client, from.resource, from.namespace, fields.Everything())
+	list := lister.ListWithContextFunc
+	lister.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		listed, err := list(ctx, options)
+		switch {
+		case apierrors.IsNotFound(err) && from.optional:
+			log.Warn("the API server lacks a resource; going on without it", "resource", from.resource)
+			f.markListed()
+			stop()
+		case apierrors.IsNotFound(err):
+			err = fmt.Errorf("install edgelb's CRDs: %w", err)
+		}
+		return listed, err
+	}
+	reflector := cache.NewReflectorWithOptions(cache.ToListWatcherWithWatchListSemantics(lister, plainList{}), example, f, cache.ReflectorOptions{
+		Name: from.resource,
+		// The default waits up to a minute, during which endpoints go stale.
+		Backoff: &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Cap: 3 * time.Second, Steps: math.MaxInt32},
+	})
+	go func() {
+		defer stop()
+		reflector.RunWithContext(ctx)
+	}()
+	return f.listed
+}

@@ -1,0 +1,137 @@
+package convert
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/edge/iprange"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// maxPasswordBytes is the kernel's limit for a TCP MD5 key.
+const maxPasswordBytes = 80
+
+// Pool converts an EdgePool.
+func Pool(pool *v1alpha1.EdgePool) *plan.Pool {
+	addresses, _ := iprange.ParseSet(pool.Spec.Addresses) // the operator reports a bad entry
+	converted := &plan.Pool{Ranges: addresses.Prefixes(), Nodes: selector(pool.Spec.NodeSelector)}
+	if pool.Spec.Advertisements == nil {
+		converted.Advertisements = []plan.Advertisement{{}}
+	}
+	for _, given := range pool.Spec.Advertisements {
+		advertisement := plan.Advertisement{
+			Ranges:      given.Routes == v1alpha1.RoutesRanges,
+			Communities: communities(given.Communities),
+			Peers:       selector(given.PeerSelector),
+			Nodes:       selector(given.NodeSelector),
+		}
+		if given.LocalPref != nil {
+			advertisement.LocalPref = new(uint32(*given.LocalPref))
+		}
+		converted.Advertisements = append(converted.Advertisements, advertisement)
+	}
+	return converted
+}
+
+// Router converts an EdgePeer. The Secret is the one that it names, or nil if there is none.
+func Router(peer *v1alpha1.EdgePeer, secret *corev1.Secret) *plan.Router {
+	spec := &peer.Spec
+	router := &plan.Router{
+		SessionConfig: plan.SessionConfig{
+			Name:            peer.Name,
+			Port:            uint16(spec.Port),
+			ASN:             uint32(spec.ASN),
+			LocalASN:        uint32(spec.LocalASN),
+			SourceInterface: spec.SourceInterface,
+			HoldTime:        time.Duration(spec.HoldTimeSeconds) * time.Second,
+			MultihopTTL:     uint8(spec.MultihopTTL),
+		},
+		Labels:        peer.Labels,
+		Nodes:         selector(spec.NodeSelector),
+		LinkBandwidth: spec.LinkBandwidth,
+	}
+	if reference := spec.PasswordSecretRef; reference != nil {
+		router.Password, router.Blocked = password(reference, secret)
+	}
+	if gateway := spec.DefaultGateway; gateway != nil {
+		router.Gateway = &plan.Gateway{Family: plan.IPv4, Interface: gateway.Interface}
+		if string(gateway.IPFamily) == plan.IPv6.String() {
+			router.Gateway.Family = plan.IPv6
+		}
+	} else if address, err := iprange.ParseAddress(string(spec.Address)); err != nil {
+		router.Blocked = fmt.Sprintf("spec.address: %v", err)
+	} else {
+		router.Address = address
+	}
+	if restart := spec.GracefulRestart; restart != nil {
+		router.RestartTime = time.Duration(restart.RestartTimeSeconds) * time.Second
+	}
+	if bfd := spec.BFD; bfd != nil {
+		router.BFD = &plan.BFD{Interval: time.Duration(bfd.IntervalMilliseconds) * time.Millisecond, Multiplier: uint8(bfd.Multiplier)}
+	}
+	if ranges := spec.ServiceRanges; ranges != nil {
+		router.ServiceRanges = &plan.Advertisement{Ranges: true, Communities: communities(ranges.Communities)}
+	}
+	return router
+}
+
+// password returns the key, or why there is none. A session is never tried without its key.
+func password(reference *v1alpha1.SecretKeyRef, secret *corev1.Secret) (key, blocked string) {
+	if secret == nil {
+		return "", fmt.Sprintf("Secret %q is missing from edgelb's namespace; create it with the key %q", reference.Name, reference.Key)
+	}
+	key = string(secret.Data[reference.Key])
+	where := fmt.Sprintf("key %q of Secret %q", reference.Key, reference.Name)
+	switch {
+	case key == "":
+		return "", where + " is missing or empty; put the router's MD5 password there"
+	case strings.HasSuffix(key, "\n") || strings.HasSuffix(key, "\r"):
+		return "", where + " ends in a newline, which no router's password does; write it without one (echo -n, or --from-literal)"
+	case len(key) > maxPasswordBytes:
+		return "", fmt.Sprintf("%s is longer than the %d bytes that an MD5 password can have", where, maxPasswordBytes)
+	}
+	return key, ""
+}
+
+// selector matches nothing if it cannot be read.
+func selector(given *metav1.LabelSelector) plan.Selector {
+	if given == nil {
+		return nil
+	}
+	parsed, err := metav1.LabelSelectorAsSelector(given)
+	return func(set map[string]string) bool { return err == nil && parsed.Matches(labels.Set(set)) }
+}
+
+func communities(texts []v1alpha1.Community) []plan.Community {
+	var converted []plan.Community
+	for _, text := range texts {
+		if community, ok := parseCommunity(string(text)); ok {
+			converted = append(converted, community)
+		}
+	}
+	return converted
+}
+
+func parseCommunity(text string) (plan.Community, bool) {
+	parts := strings.SplitN(text, ":", 3)
+	large, bits := len(parts) == 3, 16
+	if large {
+		bits = 32
+	}
+	var numbers [3]uint32
+	for i, part := range parts {
+		number, err := strconv.ParseUint(part, 10, bits)
+		if err != nil {
+			return plan.Community{}, false
+		}
+		numbers[i] = uint32(number)
+	}
+	return plan.Community{Large: large, First: numbers[0], Second: numbers[1], Third: numbers[2]}, len(parts) > 1
+}

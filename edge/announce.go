@@ -1,0 +1,124 @@
+package edge
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/edgelb/edgelb/edge/bgp"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// announcer is the state that decides what the routers hear.
+type announcer struct {
+	// preserved is true if the kernel was forwarding when the agent started.
+	preserved bool
+	// admitted is set once this edge holds the others' flows; started, once it has had sessions.
+	admitted, started bool
+	// programmed are the sorted addresses that the kernel forwards.
+	programmed []netip.Addr
+	stale      bool
+	leaving    leaving
+	// held is what the last announcement was held back by.
+	held holdBack
+
+	forwarding       map[plan.Family]bool
+	keys             [][]byte
+	replicationStale bool
+}
+
+// holdBack is why an edge announces less than its plan.
+type holdBack struct {
+	// all is set while the edge cannot forward, or lacks the flows.
+	all bool
+	// unprogrammed holds back the addresses that are not in the kernel yet.
+	unprogrammed bool
+	phase        leavePhase
+}
+
+func (n *Node) isEdge() bool {
+	tunnel := n.cluster.Plan().Routes.Tunnel
+	return tunnel != nil && tunnel.Edge
+}
+
+// withdrawUnserved takes back what the new plan drops, before its rules go.
+func (n *Node) withdrawUnserved() {
+	a := &n.announcer
+	served := n.cluster.Served()
+	if a.started && slices.ContainsFunc(a.programmed, func(address netip.Addr) bool { return !containsSorted(served, address) }) {
+		held := a.held
+		held.unprogrammed = true
+		n.tellRouters(held)
+	}
+}
+
+func (n *Node) announce(change plan.Change, now time.Time) {
+	a, k := &n.announcer, &n.kernel
+	a.stale = a.stale || change.Served || !maps.Equal(a.forwarding, k.forwarding)
+	a.forwarding = k.forwarding
+	if a.stale {
+		previous := a.programmed
+		a.programmed = slices.DeleteFunc(n.cluster.Served(), func(address netip.Addr) bool {
+			return !k.forwarding[plan.FamilyOf(address)] || k.err != nil && !containsSorted(previous, address)
+		})
+	}
+	if !n.isEdge() {
+		a.admitted, a.leaving = false, leaving{}
+		if a.started {
+			a.started = false
+			n.speaker.Set(bgp.Desired{})
+		}
+		return
+	}
+
+	self := n.cluster.Edges[n.config.Plan.Node]
+	was := a.leaving.phase
+	rejoined := a.leaving.step(now, self, n.cluster.CutOff(), n.config.DrainDelay)
+	if rejoined {
+		// It has missed flows. If it has also withdrawn, it catches up before it returns.
+		n.resyncFlows()
+		a.admitted = a.admitted && (was != phaseCutOff || n.announcesAny())
+	}
+	a.admitted = a.admitted || k.rounds > 0 && n.replication().Synced
+	if !a.admitted && !a.started {
+		return // a first session with no routes would end a graceful restart
+	}
+	held := holdBack{all: !a.admitted || k.damaged, unprogrammed: k.err != nil, phase: a.leaving.phase}
+	// What a leaving edge keeps depends on the others, so it looks again each round.
+	if a.stale || held != a.held || held.phase.withdraws() || !a.started {
+		a.started, a.held, a.stale = true, held, k.err != nil
+		n.tellRouters(held)
+	}
+}
+
+func (n *Node) announcesAny() bool {
+	return slices.ContainsFunc(n.speaker.Status(), func(s bgp.SessionStatus) bool { return len(s.Routes) > 0 && s.State.Established() })
+}
+
+func (n *Node) tellRouters(held holdBack) {
+	a := &n.announcer
+	withdrawal := plan.Withdrawal{Shutdown: held.phase.drains()}
+	if held.phase.withdraws() {
+		withdrawal.Leave = othersServe(n.config.Plan.Node, n.cluster.Edges, n.prober.Dead(), held.phase)
+	}
+	served := n.cluster.Served()
+	sessions := n.cluster.Sessions(withdrawal)
+	a.leaving.kept = nil
+	for i := range sessions {
+		sessions[i].Routes = slices.DeleteFunc(sessions[i].Routes, func(route plan.Route) bool {
+			address := route.Prefix.Addr()
+			return held.all || !a.forwarding[plan.FamilyOf(address)] ||
+				held.unprogrammed && route.Prefix.IsSingleIP() && containsSorted(served, address) && !containsSorted(a.programmed, address)
+		})
+		if len(sessions[i].Routes) > len(a.leaving.kept) {
+			a.leaving.kept = sessions[i].Routes
+		}
+	}
+	n.speaker.Set(bgp.Desired{Addresses: n.cluster.Addresses(), ForwardingPreserved: a.preserved, Sessions: sessions})
+}
+
+func containsSorted(addresses []netip.Addr, address netip.Addr) bool {
+	_, found := slices.BinarySearchFunc(addresses, address, netip.Addr.Compare)
+	return found
+}

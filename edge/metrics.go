@@ -1,0 +1,185 @@
+package edge
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// scrapeWait bounds how long a scrape waits for the round in progress.
+const scrapeWait = 5 * time.Second
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("edgelb_"+name, help, labels, nil)
+}
+
+var (
+	serviceConnections = describe("service_connections_total", "New connections to a service on this edge.", "namespace", "name", "kind")
+	servicePackets     = describe("service_packets_total", "Packets of a service through this edge.", "namespace", "name", "kind", "direction")
+	serviceBytes       = describe("service_bytes_total", "Bytes of a service through this edge.", "namespace", "name", "kind", "direction")
+	serviceDrops       = describe("service_limit_drops_total", "Packets dropped by a service's limits on this node.", "namespace", "name", "kind", "limit")
+	serviceEndpoints   = describe("service_ready_endpoints", "Endpoints to which this edge sends a service's new connections.", "namespace", "name", "kind")
+
+	sessionUp     = describe("bgp_session_up", "Whether the BGP session is established.", "peer")
+	sessionRoutes = describe("bgp_routes", "Routes announced on the BGP session.", "peer")
+	bfdUp         = describe("bfd_session_up", "Whether the BFD session is up.", "peer")
+
+	nodeProgrammed   = describe("node_programmed", "Whether the kernel has all of the plan.")
+	nodesUnreachable = describe("nodes_unreachable", "Nodes that answer no probe from this one.")
+	conntrackEntries = describe("conntrack_entries", "Entries in the node's conntrack table.")
+	conntrackLimit   = describe("conntrack_limit", "The size of the node's conntrack table.")
+
+	replicationLag    = describe("replication_lag_seconds", "How much later than intended a flow may reach the slowest edge.")
+	replicationFlows  = describe("replication_flows", "Flows that this node shares with the edges.")
+	replicationPeers  = describe("replication_peers", "Edges to which this node has a replication session.")
+	replicationDenied = describe("replication_rejected_total", "Connections to the replication port that proved no key.")
+)
+
+// metrics is a prometheus.Collector. It describes nothing in advance.
+type metrics struct {
+	node        *Node
+	programming prometheus.Histogram
+	failures    prometheus.Counter
+	repairs     *prometheus.CounterVec
+}
+
+func newMetrics(node *Node) *metrics {
+	m := &metrics{
+		node: node,
+		programming: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "edgelb_programming_duration_seconds", Help: "Time from hearing of a change to having it in the kernel.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 2, 16),
+		}),
+		failures: prometheus.NewCounter(prometheus.CounterOpts{Name: "edgelb_programming_failures_total", Help: "Attempts to program the kernel that failed."}),
+		repairs: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "edgelb_repairs_total", Help: "Times that something altered by someone else was put back.",
+		}, []string{"part"}),
+	}
+	for _, part := range []string{"rules", "routes", "forward"} {
+		m.repairs.WithLabelValues(part)
+	}
+	return m
+}
+
+// Metrics returns the node's metrics.
+func (n *Node) Metrics() prometheus.Collector { return n.metrics }
+
+func (*metrics) Describe(chan<- *prometheus.Desc) {}
+
+type samples chan<- prometheus.Metric
+
+func (s samples) gauge(desc *prometheus.Desc, value float64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+}
+
+func (s samples) flag(desc *prometheus.Desc, on bool, labels ...string) {
+	value := 0.0
+	if on {
+		value = 1
+	}
+	s.gauge(desc, value, labels...)
+}
+
+func (s samples) counter(desc *prometheus.Desc, value uint64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+}
+
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	m.programming.Collect(out)
+	m.failures.Collect(out)
+	m.repairs.Collect(out)
+
+	s, status := samples(out), m.node.status.Load()
+	s.flag(nodeProgrammed, status.Err == nil)
+	s.gauge(nodesUnreachable, float64(len(status.Unreachable)))
+	for _, session := range status.Sessions {
+		s.flag(sessionUp, session.State.Established(), session.Name)
+		s.gauge(sessionRoutes, float64(len(session.Routes)), session.Name)
+		if session.BFD != "" {
+			s.flag(bfdUp, session.BFD == "Up", session.Name)
+		}
+	}
+	if m.node.replicator != nil {
+		replication := m.node.replication()
+		s.gauge(replicationLag, replication.Lag.Seconds())
+		s.gauge(replicationFlows, float64(replication.Flows+replication.Pins))
+		s.gauge(replicationPeers, float64(replication.Peers))
+		s.counter(replicationDenied, replication.Rejected)
+	}
+	for desc, name := range map[*prometheus.Desc]string{conntrackEntries: "nf_conntrack_count", conntrackLimit: "nf_conntrack_max"} {
+		text, _ := m.node.config.Sysctls.Get("netfilter/" + name)
+		if value, err := strconv.ParseFloat(text, 64); err == nil {
+			s.gauge(desc, value)
+		}
+	}
+	if status.Err == nil {
+		m.collectServices(s)
+	}
+}
+
+type serviceTraffic struct {
+	dataplane.Counters
+	announced, limited bool
+}
+
+func (m *metrics) collectServices(s samples) {
+	var traffic map[plan.Owner]*serviceTraffic
+	var endpoints map[plan.Owner]int
+	done := make(chan struct{})
+	select {
+	case m.node.calls <- func() { traffic, endpoints = m.node.traffic(), m.node.cluster.EndpointCounts(); close(done) }:
+		<-done
+	case <-time.After(scrapeWait):
+	}
+	for owner, t := range traffic {
+		labels := func(more ...string) []string {
+			return append([]string{owner.Namespace, owner.Name, owner.Kind.String()}, more...)
+		}
+		if t.announced {
+			s.counter(serviceConnections, t.Connections, labels()...)
+			s.counter(servicePackets, t.PacketsIn, labels("in")...)
+			s.counter(servicePackets, t.PacketsOut, labels("out")...)
+			s.counter(serviceBytes, t.BytesIn, labels("in")...)
+			s.counter(serviceBytes, t.BytesOut, labels("out")...)
+		}
+		if count, known := endpoints[owner]; known {
+			s.gauge(serviceEndpoints, float64(count), labels()...)
+		}
+		if t.limited {
+			s.counter(serviceDrops, t.RateDrops, labels("rate")...)
+			s.counter(serviceDrops, t.ExcessDrops, labels("connections")...)
+		}
+	}
+}
+
+func (n *Node) traffic() map[plan.Owner]*serviceTraffic {
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeWait)
+	defer cancel()
+	counters, err := n.backend.Counters(ctx)
+	if err != nil {
+		n.log.Warn("could not read the services' counters", "error", err)
+	}
+	traffic := map[plan.Owner]*serviceTraffic{}
+	for key, c := range counters {
+		frontend := n.cluster.Plan().Rules.Frontends[key]
+		if frontend == nil {
+			continue
+		}
+		t := traffic[frontend.Owner]
+		if t == nil {
+			t = &serviceTraffic{}
+			traffic[frontend.Owner] = t
+		}
+		t.announced, t.limited = t.announced || frontend.Announced, t.limited || frontend.Limits != plan.Limits{}
+		t.Connections += c.Connections
+		t.PacketsIn, t.BytesIn = t.PacketsIn+c.PacketsIn, t.BytesIn+c.BytesIn
+		t.PacketsOut, t.BytesOut = t.PacketsOut+c.PacketsOut, t.BytesOut+c.BytesOut
+		t.RateDrops, t.ExcessDrops = t.RateDrops+c.RateDrops, t.ExcessDrops+c.ExcessDrops
+	}
+	return traffic
+}

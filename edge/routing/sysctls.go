@@ -1,0 +1,185 @@
+package routing
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// Sysctls is the folder that holds the network sysctls: /proc/sys/net, or a writable mount of it.
+type Sysctls string
+
+// Get reads a sysctl such as "ipv4/ip_forward".
+func (s Sysctls) Get(name string) (string, error) {
+	text, err := os.ReadFile(filepath.Join(string(s), name))
+	return strings.TrimSpace(string(text)), err
+}
+
+// Set writes a sysctl that exists.
+func (s Sysctls) Set(name, value string) error {
+	file, err := os.OpenFile(filepath.Join(string(s), name), os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
+}
+
+func (s Sysctls) has(name string) bool {
+	_, err := s.Get(name)
+	return err == nil
+}
+
+// Families returns the IP families that the kernel has.
+func (s Sysctls) Families() []plan.Family {
+	if s.has("ipv6/conf/all/forwarding") {
+		return []plan.Family{plan.IPv4, plan.IPv6}
+	}
+	return []plan.Family{plan.IPv4}
+}
+
+// Forwards reports whether the node routes packets of a family.
+func (s Sysctls) Forwards(family plan.Family) bool {
+	value, _ := s.Get(fmt.Sprintf("ipv%d/conf/all/forwarding", family))
+	return value != "" && value != "0"
+}
+
+// HasHashSeed reports whether edges can be made to choose a next hop alike (Linux 6.11).
+func (s Sysctls) HasHashSeed() bool { return s.has(hashSeed) }
+
+type setting struct {
+	name, value string
+}
+
+func (s Sysctls) hold(settings []setting) bool {
+	return !slices.ContainsFunc(settings, func(want setting) bool {
+		value, err := s.Get(want.name)
+		return err != nil || value != want.value
+	})
+}
+
+func (r *Router) set(settings []setting) error {
+	var err error
+	for _, want := range settings {
+		if !r.Sysctls.hold([]setting{want}) {
+			err = errors.Join(err, r.wrote(r.Sysctls.Set(want.name, want.value), "set net/%s to %s", want.name, want.value))
+		}
+	}
+	return err
+}
+
+func (r *Router) deviceSysctls(device string) []setting {
+	settings := []setting{
+		// The kernel takes the higher of this and the node-wide value, and 2 is the loose check.
+		{"ipv4/conf/" + device + "/rp_filter", "2"},
+		// A reply's pod may be known to edgelb's table only.
+		{"ipv4/conf/" + device + "/src_valid_mark", "1"},
+		{"ipv4/conf/" + device + "/forwarding", "1"},
+	}
+	if slices.Contains(r.Families, plan.IPv6) {
+		settings = append(settings, setting{"ipv6/conf/" + device + "/accept_ra", "0"}, setting{"ipv6/conf/" + device + "/disable_ipv6", "0"})
+	}
+	return settings
+}
+
+func (r *Router) syncSysctls(routes *plan.Routes) error {
+	r.sysctls = nil
+	for name := range r.devices {
+		r.sysctls = append(r.sysctls, r.deviceSysctls(name)...)
+	}
+	return r.setHashing(r.devices[plan.TunnelDevice], len(routes.Direct) > 0)
+}
+
+const (
+	hashSeed = "ipv4/fib_multipath_hash_seed"
+	// fiveTuple selects both addresses, the protocol and both ports.
+	fiveTuple = 0x37
+	// aliasPrefix starts the tunnel device's alias, where the node's own
+	// values are kept for a later agent, or the clean-up, to put back.
+	aliasPrefix = "edgelb restores:"
+)
+
+// multipathHashing tracks the sysctls for mode Direct. They affect the whole
+// node, so they are set only while it has a Direct route.
+type multipathHashing struct {
+	active    bool
+	originals map[string]string
+}
+
+func (r *Router) hashingSysctls() []setting {
+	var settings []setting
+	for _, family := range r.Families {
+		policy, fields := fmt.Sprintf("ipv%d/fib_multipath_hash_policy", family), fmt.Sprintf("ipv%d/fib_multipath_hash_fields", family)
+		// Policy 1 trusts the NIC's hash, which differs from edge to edge.
+		if r.Sysctls.has(fields) {
+			settings = append(settings, setting{fields, strconv.Itoa(fiveTuple)}, setting{policy, "3"})
+		} else {
+			settings = append(settings, setting{policy, "1"})
+		}
+	}
+	if r.Sysctls.HasHashSeed() {
+		settings = append(settings, setting{hashSeed, strconv.FormatUint(uint64(r.HashSeed), 10)})
+	}
+	return settings
+}
+
+func (r *Router) setHashing(tunnel netlink.Link, active bool) error {
+	settings := r.hashingSysctls()
+	originals := r.hashing.originals
+	if originals == nil {
+		originals = parseAlias(tunnel.Attrs().Alias)
+	}
+	r.hashing = multipathHashing{active, map[string]string{}}
+	var restore []setting
+	for _, want := range settings {
+		original, saved := originals[want.name]
+		switch {
+		case active && !saved:
+			r.hashing.originals[want.name], _ = r.Sysctls.Get(want.name)
+		case active:
+			r.hashing.originals[want.name] = original
+		case saved:
+			restore = append(restore, setting{want.name, original})
+		}
+	}
+	err := r.set(restore)
+	if alias := formatAlias(r.hashing.originals); alias != tunnel.Attrs().Alias {
+		err = errors.Join(err, r.wrote(r.kernel.LinkSetAlias(tunnel, alias), "note the node's sysctls"))
+		tunnel.Attrs().Alias = alias
+	}
+	if !active {
+		return err
+	}
+	r.sysctls = append(r.sysctls, settings...)
+	return errors.Join(err, r.set(settings))
+}
+
+func formatAlias(originals map[string]string) string {
+	if len(originals) == 0 {
+		return ""
+	}
+	alias := aliasPrefix
+	for _, name := range slices.Sorted(maps.Keys(originals)) {
+		alias += " " + name + "=" + originals[name]
+	}
+	return alias
+}
+
+func parseAlias(alias string) map[string]string {
+	originals := map[string]string{}
+	for pair := range strings.FieldsSeq(strings.TrimPrefix(alias, aliasPrefix)) {
+		if name, value, ok := strings.Cut(pair, "="); ok {
+			originals[name] = value
+		}
+	}
+	return originals
+}

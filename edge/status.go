@@ -1,0 +1,113 @@
+package edge
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/edgelb/edgelb/edge/bgp"
+	"github.com/edgelb/edgelb/edge/hostcheck"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// stuckAfter is how long a round may take before the agent counts as dead. It
+// is longer than writeTimeout, which ends every round that merely waits.
+const stuckAfter = writeTimeout + time.Minute
+
+var errStarting = errors.New("waiting for a complete view of the cluster, and for the first rules")
+
+// Status is what a node reports. Its slices are never changed.
+type Status struct {
+	// Err is nil while the kernel has all of the plan.
+	Err error
+	// TunnelErr says why a node that should have a tunnel has none.
+	TunnelErr error
+	// Joining is true for an edge that announces nothing until it holds the others' flows.
+	Joining bool
+	// Replicating is true if replication is on; ReplicationError is its trouble of the moment.
+	Replicating      bool
+	ReplicationError string
+	Edge             bool
+	// Programmed are the sorted addresses that this edge forwards.
+	Programmed   []netip.Addr
+	Sessions     []bgp.SessionStatus
+	Unreachable  []plan.NodeName
+	CutOff       bool
+	Drain        DrainState
+	DrainMessage string
+	Problems     []plan.Problem
+	Checks       []hostcheck.Result
+}
+
+type problemLists struct {
+	planned, healthPorts []plan.Problem
+}
+
+// Statuses delivers the newest status after each change.
+func (n *Node) Statuses() <-chan Status { return n.statuses }
+
+func (n *Node) publish(change plan.Change) {
+	if change.Problems {
+		n.problems.planned = n.cluster.Problems()
+	}
+	slices.SortFunc(n.problems.healthPorts, func(a, b plan.Problem) int { return a.Owner.Compare(b.Owner) })
+	status := Status{
+		Err:              n.kernel.err,
+		TunnelErr:        n.tunnelError(),
+		Edge:             n.isEdge(),
+		Joining:          n.isEdge() && !n.announcer.admitted,
+		Replicating:      n.replicator != nil,
+		ReplicationError: n.replication().LastError,
+		Programmed:       n.announcer.programmed,
+		Sessions:         n.speaker.Status(),
+		Unreachable:      slices.Sorted(maps.Keys(n.prober.Dead())),
+		CutOff:           n.cluster.CutOff(),
+		Problems:         slices.Concat(n.problems.planned, n.problems.healthPorts),
+	}
+	if n.kernel.damaged {
+		status.Programmed = nil
+	}
+	status.Drain, status.DrainMessage = n.announcer.leaving.report()
+	if checks := n.checks.Load(); checks != nil {
+		status.Checks = *checks
+	}
+	if reflect.DeepEqual(&status, n.status.Load()) {
+		return
+	}
+	n.status.Store(&status)
+	select {
+	case <-n.statuses:
+	default:
+	}
+	n.statuses <- status
+}
+
+func (n *Node) tunnelError() error {
+	if k := &n.kernel; k.underlay.IsValid() && k.machine.UplinkMTU == 0 {
+		return fmt.Errorf("no device has the Node's address %s, so it carries no EdgeService; check kubelet's --node-ip", k.underlay)
+	}
+	return n.cluster.MarkError()
+}
+
+// Healthy returns nil while the kernel has all of the plan.
+func (n *Node) Healthy() error { return errors.Join(n.Alive(), n.status.Load().Err) }
+
+// Ready returns nil once the node does its whole job, so that a rollout can move on.
+func (n *Node) Ready() error {
+	if n.status.Load().Joining {
+		return errors.New("copying flows from the other nodes")
+	}
+	return n.Healthy()
+}
+
+// Alive returns an error only if a restart would help.
+func (n *Node) Alive() error {
+	if beat := n.lastBeat.Load(); beat != nil && time.Since(*beat) > stuckAfter {
+		return fmt.Errorf("stuck since %s", beat.Format(time.RFC3339))
+	}
+	return nil
+}

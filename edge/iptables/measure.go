@@ -3,6 +3,7 @@ package iptables
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/edgelb/edgelb/edge/dataplane"
@@ -70,11 +71,12 @@ func (b *Backend) Counters(ctx context.Context) (map[plan.FrontendKey]dataplane.
 		if s.wanted == nil || len(s.wanted.measured) == 0 {
 			continue
 		}
-		saved, err := s.programs.save(ctx, "--counters", "--table", string(filter))
+		// iptables-nft-save would fetch every table, even when asked for one.
+		listed, err := run(ctx, "", s.programs.path, "--table", string(filter), "--list-rules", "--verbose", "--wait", strconv.Itoa(lockWaitSeconds))
 		if err != nil {
 			return nil, err
 		}
-		byChain := countersByChain(saved)
+		byChain := countersByChain(listed)
 		for key := range s.wanted.measured {
 			counters, limits := byChain[frontendChain(countTag, key)], byChain[frontendChain(limitTag, key)]
 			counters.RateDrops, counters.ExcessDrops = limits.RateDrops, limits.ExcessDrops
@@ -84,17 +86,17 @@ func (b *Backend) Counters(ctx context.Context) (map[plan.FrontendKey]dataplane.
 	return all, nil
 }
 
-// countersByChain reads the output of iptables-save --counters.
-func countersByChain(saved string) map[string]dataplane.Counters {
+// countersByChain reads lines of the form "-A CHAIN MATCHES -c PACKETS BYTES TARGET".
+func countersByChain(listed string) map[string]dataplane.Counters {
 	byChain := map[string]dataplane.Counters{}
-	for line := range strings.Lines(saved) {
-		count, appended, _ := strings.Cut(strings.TrimSpace(line), " -A ")
-		chain, text, _ := strings.Cut(appended, " ")
+	for line := range strings.Lines(listed) {
+		start, count, _ := strings.Cut(strings.TrimPrefix(line, "-A "), " -c ")
+		chain, text, _ := strings.Cut(start, " ")
 		if !strings.HasPrefix(chain, chainPrefix+countTag) && !strings.HasPrefix(chain, chainPrefix+limitTag) {
 			continue
 		}
 		var packets, bytes uint64
-		if _, err := fmt.Sscanf(count, "[%d:%d]", &packets, &bytes); err != nil {
+		if _, err := fmt.Sscan(count, &packets, &bytes); err != nil {
 			continue
 		}
 		counters := byChain[chain]

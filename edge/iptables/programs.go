@@ -67,12 +67,8 @@ func findPrograms(ctx context.Context, v variant, family plan.Family) (*programs
 	return &programs{client, v, family, path}, nil
 }
 
-func (p *programs) save(ctx context.Context, args ...string) (string, error) {
-	return run(ctx, "", p.path+"-save", args...)
-}
-
 func (p *programs) snapshot(ctx context.Context) (snapshot, error) {
-	saved, err := p.save(ctx)
+	saved, err := run(ctx, "", p.path+"-save")
 	return parseSnapshot(saved), err
 }
 

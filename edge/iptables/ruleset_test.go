@@ -148,7 +148,7 @@ func TestRenderIsWhatTheBackEndWrites(t *testing.T) {
 
 func FuzzParseSnapshot(f *testing.F) {
 	f.Add("*nat\n:EDGELB-A - [0:0]\n-A PREROUTING -j EDGELB-A\n-A EDGELB-A -j RETURN\nCOMMIT\n")
-	f.Add("*filter\n[1:2] -A EDGELB-CNT-A -m conntrack --ctdir REPLY\n")
+	f.Add("-A EDGELB-CNT-A -m conntrack --ctdir REPLY -c 1 2\n")
 	f.Fuzz(func(t *testing.T, saved string) {
 		countersByChain(saved)
 		for in, changes := range parseSnapshot(saved).repair(nil, nil) {

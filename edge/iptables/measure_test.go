@@ -1,0 +1,59 @@
+package iptables
+
+import (
+	"net"
+	"net/netip"
+	"testing"
+
+	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+func TestLimitsSpanAServicesPortsAndCountersOutliveAChange(t *testing.T) {
+	for name, test := range map[string]struct {
+		limits    plan.Limits
+		wantDrops dataplane.Counters
+	}{
+		"open": {plan.Limits{Open: 1}, dataplane.Counters{ExcessDrops: 1}},
+		"rate": {plan.Limits{NewPerSecond: 1}, dataplane.Counters{RateDrops: 1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachVariant(t, func(t *testing.T, _ variant) {
+				must(run(t.Context(), "link set lo up\naddress add 192.0.2.1/24 dev lo\n", "ip", "-batch", "-"))(t)
+				pod := must(net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(192, 0, 2, 2)}))(t)
+				defer pod.Close()
+				target := plan.Target{AddrPort: netip.MustParseAddrPort(pod.LocalAddr().String()), Weight: 1}
+
+				rules := clusterIPs(0)
+				frontend := func(port uint16, targets ...plan.Target) *plan.Frontend {
+					key := plan.FrontendKey{Address: netip.MustParseAddr("192.0.2.9"), Protocol: plan.UDP, Port: port}
+					return &plan.Frontend{FrontendKey: key, Limits: test.limits, Outside: &plan.Pick{Source: plan.SourceKeep, Endpoints: targets}}
+				}
+				first, second := frontend(53, target), frontend(54, target)
+				replace(rules, first)
+				replace(rules, second)
+				backend := started(t, rules)
+
+				send := func(f *plan.Frontend) error {
+					socket := must(net.DialUDP("udp4", &net.UDPAddr{IP: net.IPv4(192, 0, 2, 1)}, net.UDPAddrFromAddrPort(netip.AddrPortFrom(f.Address, f.Port))))(t)
+					t.Cleanup(func() { _ = socket.Close() })
+					_, err := socket.Write([]byte("ping"))
+					return err
+				}
+				if firstErr, secondErr := send(first), send(second); firstErr != nil || secondErr == nil {
+					t.Fatalf("want the second flow dropped, got %v and %v", firstErr, secondErr)
+				}
+				_, client, err := pod.ReadFromUDP(make([]byte, 16))
+				must(0, err)(t)
+				must(pod.WriteToUDP([]byte("longer pong"), client))(t)
+				must(0, backend.Apply(t.Context(), rules, replace(rules, frontend(53, target, target))))(t)
+
+				counters := must(backend.Counters(t.Context()))(t)
+				want := dataplane.Counters{Connections: 1, PacketsIn: 1, BytesIn: 32, PacketsOut: 1, BytesOut: 39}
+				if counters[first.FrontendKey] != want || counters[second.FrontendKey] != test.wantDrops {
+					t.Errorf("got %+v, want %+v and %+v", counters, want, test.wantDrops)
+				}
+			})
+		})
+	}
+}

@@ -200,7 +200,7 @@ func (l *Lab) ApplyEdgeService(t T, name string, spec ...string) {
 func EdgeServiceManifest(name string, spec ...string) string {
 	body := strings.Join(spec, "\n")
 	if !strings.Contains(body, "backends:") {
-		body += fmt.Sprintf("\nbackends: [{service: %s}]", key(name).Name)
+		body = strings.TrimSpace(fmt.Sprintf("backends: [{service: %s}]\n%s", key(name).Name, body))
 	}
 	return fmt.Sprintf("apiVersion: %s\nkind: EdgeService\nmetadata: {namespace: %s, name: %s}\nspec:\n  %s\n",
 		v1alpha1.GroupVersion, key(name).Namespace, key(name).Name, strings.ReplaceAll(body, "\n", "\n  "))

@@ -2,8 +2,10 @@ package iptables
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -31,7 +33,8 @@ type programs struct {
 	*iptables.IPTables
 	variant variant
 	family  plan.Family
-	path    string
+	// path, savePath and restorePath are those of iptables, iptables-save and iptables-restore.
+	path, savePath, restorePath string
 }
 
 func programName(family plan.Family) string { return byFamily(family, "iptables", "ip6tables") }
@@ -54,21 +57,21 @@ func findPrograms(ctx context.Context, v variant, family plan.Family) (*programs
 		}
 		path = plain
 	}
-	for _, suffix := range []string{"-save", "-restore"} {
-		if _, err := exec.LookPath(path + suffix); err != nil {
-			return nil, fmt.Errorf("%s is incomplete: %w", path, err)
-		}
+	savePath, saveErr := exec.LookPath(filepath.Base(path) + "-save")
+	restorePath, restoreErr := exec.LookPath(filepath.Base(path) + "-restore")
+	if err := errors.Join(saveErr, restoreErr); err != nil {
+		return nil, err
 	}
 	protocol := byFamily(family, iptables.ProtocolIPv4, iptables.ProtocolIPv6)
 	client, err := iptables.New(iptables.Path(path), iptables.IPFamily(protocol), iptables.Timeout(lockWaitSeconds))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return &programs{client, v, family, path}, nil
+	return &programs{client, v, family, path, savePath, restorePath}, nil
 }
 
 func (p *programs) snapshot(ctx context.Context) (snapshot, error) {
-	saved, err := run(ctx, "", p.path+"-save")
+	saved, err := run(ctx, "", p.savePath)
 	return parseSnapshot(saved), err
 }
 
@@ -76,7 +79,7 @@ func (p *programs) restore(ctx context.Context, script string) error {
 	if script == "" {
 		return nil
 	}
-	_, err := run(ctx, script, p.path+"-restore", "--noflush", "--wait", strconv.Itoa(lockWaitSeconds))
+	_, err := run(ctx, script, p.restorePath, "--noflush", "--wait", strconv.Itoa(lockWaitSeconds))
 	return err
 }
 

@@ -1,1 +1,118 @@
-{}
+image:
+  repository: ghcr.io/edgelb/edgelb
+  # The default is the chart's appVersion.
+  tag: ""
+  # A digest (sha256:...) takes the tag's place.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# EdgePools by name. Each value is a spec, plus optional labels.
+#   public: {addresses: [203.0.113.0/24]}
+pools: {}
+
+# EdgePeers by name, in the same form.
+#   rack1: {address: 10.0.1.1, asn: 65000, localASN: 65010}
+peers: {}
+
+# Serve ClusterIPs and NodePorts, as kube-proxy does. Turn it off if kube-proxy stays.
+serviceProxy: true
+
+# Without kube-proxy, edgelb's pods need the API server's own address: no ClusterIP works before they run.
+apiServer:
+  host: ""
+  port: 6443
+
+loadBalancer:
+  # Services of type LoadBalancer with this class are served.
+  class: edgelb.io/edge
+  # Serve those with no class too.
+  serveClassless: false
+
+# Each setting stands for the flag of the same name; see `edgelb agent --help`.
+agent:
+  dataplane: nftables # or iptables
+  transport: tunnel # or native
+  tunnelPort: 8479
+  # With none, a node's own PodCIDRs count as local.
+  clusterCIDRs: []
+  # With none, they are read from the ServiceCIDR API.
+  serviceCIDRs: []
+  # With none, NodePorts are on the node's InternalIPs.
+  nodePortAddresses: []
+  masqueradeAll: false
+  # The mark bits that edgelb owns, in hexadecimal. n bits allow 2^n - 2 edges.
+  markMask: "0x3f"
+  masqueradeBit: 6
+  # The seed that makes all edges choose alike. 0 keeps the built-in one.
+  hashSeed: 0
+  replication: true
+  replicationPort: 8480
+  pinFlows: true
+  drainDelay: 10s
+  # Metrics and probes, on the node's address.
+  httpPort: 8481
+  # Zero leaves the kernel's setting alone.
+  conntrack:
+    maxPerCore: 0
+    min: 0
+    tcpTimeoutEstablished: 0s
+    tcpTimeoutCloseWait: 0s
+    udpTimeout: 0s
+    udpTimeoutStream: 0s
+  verbosity: 0
+  extraArgs: []
+
+  # There is no memory limit, because an edge needs memory in proportion to its flows.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  affinity: {}
+  priorityClassName: system-node-critical
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext:
+    seccompProfile: {type: RuntimeDefault}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 1}
+  # Lets routers and other edges settle on one agent before the next one restarts.
+  minReadySeconds: 5
+
+operator:
+  replicas: 2
+  # How long a released edge id is kept from other edges.
+  edgeIDQuarantine: 120h
+  leaseDuration: 15s
+  httpPort: 8482
+  verbosity: 0
+  extraArgs: []
+
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  # With none, the replicas prefer different nodes.
+  affinity: {}
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  podLabels: {}
+  podDisruptionBudget:
+    enabled: true
+
+crds:
+  # The CRDs are upgraded with the chart, and stay when it is uninstalled.
+  install: true
+
+admissionPolicy:
+  # Lets an agent write only its own node's EdgeNode.
+  enabled: true
+
+# At uninstall, remove edgelb's rules, routes and devices from each node. Off, nodes go on forwarding.
+cleanup:
+  enabled: false
+  # How long to wait for nodes that do not answer.
+  timeoutSeconds: 60

@@ -9,3 +9,76 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
+
+{{- define "edgelb.selector" -}}
+app.kubernetes.io/name: edgelb
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "edgelb.image" -}}
+{{- $image := .Values.image -}}
+{{- $version := empty $image.digest | ternary (printf ":%v" ($image.tag | default .Chart.AppVersion)) (print "@" $image.digest) -}}
+image: {{ print $image.repository $version | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{- define "edgelb.env" -}}
+- name: POD_NAMESPACE
+  valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+{{- with .Values.apiServer.host }}
+- name: KUBERNETES_SERVICE_HOST
+  value: {{ quote . }}
+- name: KUBERNETES_SERVICE_PORT
+  value: {{ int $.Values.apiServer.port | quote }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and a component's values. */}}
+{{- define "edgelb.placement" -}}
+{{- $root := index . 0 }}{{ $values := index . 1 -}}
+enableServiceLinks: false
+{{- range $key, $value := pick $values "nodeSelector" "tolerations" "priorityClassName" | merge (pick $root.Values "imagePullSecrets") }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "edgelb.unprivileged" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* What a container needs to program the node. Only uid 0 may write its sysctls. */}}
+{{- define "edgelb.nodeAccess" -}}
+securityContext:
+  runAsUser: 0
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
+volumeMounts:
+- {name: sysctl, mountPath: /host/sysctl-net}
+- {name: xtables-lock, mountPath: /run/xtables.lock}
+{{- end }}
+
+{{- define "edgelb.nodeVolumes" -}}
+volumes:
+- name: sysctl
+  hostPath: {path: /proc/sys/net, type: Directory}
+- name: xtables-lock
+  hostPath: {path: /run/xtables.lock, type: FileOrCreate}
+{{- end }}
+
+{{/* The mark mask holds each edge's id, and two more values. */}}
+{{- define "edgelb.maxEdges" -}}
+{{- $values := 1 }}
+{{- range $bit := int64 .Values.agent.markMask | printf "%b" | replace "0" "" | len | until }}{{ $values = mul $values 2 }}{{ end }}
+{{- if lt (int $values) 4 }}{{ fail "agent.markMask must have two bits at least" }}{{ end }}
+{{- sub $values 2 | min 254 }}
+{{- end }}

@@ -1,0 +1,20 @@
+name: test
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+    - uses: actions/checkout@v4
+      with: {persist-credentials: false}
+    - uses: actions/setup-go@v5
+      with: {go-version-file: go.mod}
+    - run: sudo apt-get update && sudo apt-get install --yes debian-archive-keyring
+    - run: sudo env PATH="$PATH" .ci/run

@@ -1,0 +1,94 @@
+{{- $agent := .Values.agent -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: edgelb-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "edgelb.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "edgelb.selector" "agent" | nindent 6 }}
+  {{- if eq $agent.updateStrategy.type "OnDelete" }}
+  updateStrategy: {type: OnDelete}
+  {{- else }}
+  updateStrategy: {{- toYaml $agent.updateStrategy | nindent 4 }}
+  {{- end }}
+  minReadySeconds: {{ int $agent.minReadySeconds }}
+  template:
+    metadata:
+      labels: {{- merge (include "edgelb.selector" "agent" | fromYaml) $agent.podLabels | toYaml | nindent 8 }}
+      {{- with $agent.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: edgelb-agent
+      hostNetwork: true
+      # The cluster's DNS is behind a ClusterIP, which may need this very pod.
+      dnsPolicy: Default
+      {{- include "edgelb.placement" (list . $agent) | nindent 6 }}
+      {{- with $agent.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      securityContext: {{- toYaml $agent.podSecurityContext | nindent 8 }}
+      containers:
+      - name: agent
+        {{- include "edgelb.image" . | nindent 8 }}
+        args:
+        - agent
+        - --node-name=$(NODE_NAME)
+        - --http-address=[$(NODE_IP)]:{{ int $agent.httpPort }}
+        - --sysctl-root=/host/sysctl-net
+        - --dataplane={{ $agent.dataplane }}
+        - --transport={{ $agent.transport }}
+        - --tunnel-port={{ int $agent.tunnelPort }}
+        - --service-proxy={{ .Values.serviceProxy }}
+        - {{ print "--load-balancer-class=" .Values.loadBalancer.class | quote }}
+        - --serve-classless={{ .Values.loadBalancer.serveClassless }}
+        {{- range $flag, $cidrs := dict "cluster-cidr" $agent.clusterCIDRs "service-cidrs" $agent.serviceCIDRs "nodeport-addresses" $agent.nodePortAddresses }}
+        {{- with $cidrs }}
+        - --{{ $flag }}={{ join "," . }}
+        {{- end }}
+        {{- end }}
+        - --masquerade-all={{ $agent.masqueradeAll }}
+        - --mark-mask={{ $agent.markMask }}
+        - --masquerade-bit={{ int $agent.masqueradeBit }}
+        {{- with int64 $agent.hashSeed }}
+        - --hash-seed={{ . }}
+        {{- end }}
+        - --replication={{ $agent.replication }}
+        - --replication-port={{ int $agent.replicationPort }}
+        - --pin-flows={{ $agent.pinFlows }}
+        - --drain-delay={{ $agent.drainDelay }}
+        {{- with $agent.conntrack }}
+        - --conntrack-max-per-core={{ int64 .maxPerCore }}
+        - --conntrack-min={{ int64 .min }}
+        - --conntrack-tcp-timeout-established={{ .tcpTimeoutEstablished }}
+        - --conntrack-tcp-timeout-close-wait={{ .tcpTimeoutCloseWait }}
+        - --conntrack-udp-timeout={{ .udpTimeout }}
+        - --conntrack-udp-timeout-stream={{ .udpTimeoutStream }}
+        {{- end }}
+        - --verbosity={{ int $agent.verbosity }}
+        {{- range $agent.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        env:
+        - name: NODE_NAME
+          valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+        - name: NODE_IP
+          valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+        {{- include "edgelb.env" . | nindent 8 }}
+        ports:
+        - {name: metrics, containerPort: {{ int $agent.httpPort }}}
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          periodSeconds: 2
+          timeoutSeconds: 2
+        livenessProbe:
+          httpGet: {path: /livez, port: metrics}
+          initialDelaySeconds: 10
+          timeoutSeconds: 5
+          failureThreshold: 6
+        resources: {{- toYaml $agent.resources | nindent 10 }}
+        terminationMessagePolicy: FallbackToLogsOnError
+        {{- include "edgelb.nodeAccess" . | nindent 8 }}
+      {{- include "edgelb.nodeVolumes" . | nindent 6 }}

@@ -1,0 +1,76 @@
+{{- $operator := .Values.operator -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: edgelb-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "edgelb.labels" . | nindent 4 }}
+spec:
+  replicas: {{ int $operator.replicas }}
+  selector:
+    matchLabels: {{- include "edgelb.selector" "operator" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "edgelb.selector" "operator" | fromYaml) $operator.podLabels | toYaml | nindent 8 }}
+      {{- with $operator.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: edgelb-operator
+      dnsPolicy: Default
+      {{- include "edgelb.placement" (list . $operator) | nindent 6 }}
+      affinity:
+        {{- with $operator.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {{- include "edgelb.selector" "operator" | nindent 18 }}
+        {{- end }}
+      containers:
+      - name: operator
+        {{- include "edgelb.image" . | nindent 8 }}
+        args:
+        - operator
+        - --http-address=:{{ int $operator.httpPort }}
+        - {{ print "--load-balancer-class=" .Values.loadBalancer.class | quote }}
+        - --serve-classless={{ .Values.loadBalancer.serveClassless }}
+        - --max-edges={{ include "edgelb.maxEdges" . }}
+        - --edge-id-quarantine={{ $operator.edgeIDQuarantine }}
+        - --lease-duration={{ $operator.leaseDuration }}
+        - --verbosity={{ int $operator.verbosity }}
+        {{- range $operator.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        env: {{- include "edgelb.env" . | nindent 8 }}
+        ports:
+        - {name: metrics, containerPort: {{ int $operator.httpPort }}}
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          periodSeconds: 2
+          timeoutSeconds: 2
+        livenessProbe:
+          httpGet: {path: /healthz, port: metrics}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        resources: {{- toYaml $operator.resources | nindent 10 }}
+        terminationMessagePolicy: FallbackToLogsOnError
+        {{- include "edgelb.unprivileged" . | nindent 8 }}
+{{- if $operator.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: edgelb-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "edgelb.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "edgelb.selector" "operator" | nindent 6 }}
+{{- end }}

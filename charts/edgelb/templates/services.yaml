@@ -1,0 +1,18 @@
+{{- range $component := list "operator" "agent" }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: edgelb-{{ $component }}
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "edgelb.labels" $ | nindent 4 }}
+    app.kubernetes.io/component: {{ $component }}
+spec:
+  clusterIP: None
+  # A pod that is not ready has the metrics that matter most.
+  publishNotReadyAddresses: true
+  selector: {{- include "edgelb.selector" $component | nindent 4 }}
+  ports:
+  - {name: metrics, port: {{ int (get $.Values $component).httpPort }}, targetPort: metrics}
+{{- end }}

@@ -1,0 +1,295 @@
+# Generated from charts/edgelb by hack/generate. Do not edit.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: edgelb-operator
+  namespace: edgelb-system
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: edgelb-agent
+  namespace: edgelb-system
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: edgelb-operator
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  - nodes
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - services/status
+  verbs:
+  - update
+- apiGroups:
+  - ""
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - edgelb.io
+  resources:
+  - edgenodes
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - update
+  - watch
+- apiGroups:
+  - edgelb.io
+  resources:
+  - edgepeers
+  - edgepools
+  - edgeservices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - edgelb.io
+  resources:
+  - edgepeers/status
+  - edgepools/status
+  - edgeservices/status
+  verbs:
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: edgelb-agent
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  - services
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - edgelb.io
+  resources:
+  - edgenodes
+  - edgepeers
+  - edgepools
+  - edgeservices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - edgelb.io
+  resources:
+  - edgenodes/status
+  verbs:
+  - patch
+  - update
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - servicecidrs
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: edgelb-operator
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: edgelb-operator
+subjects:
+- kind: ServiceAccount
+  name: edgelb-operator
+  namespace: edgelb-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: edgelb-agent
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: edgelb-agent
+subjects:
+- kind: ServiceAccount
+  name: edgelb-agent
+  namespace: edgelb-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: edgelb-operator
+  namespace: edgelb-system
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - edgelb-edge-ids
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - secrets
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resourceNames:
+  - edgelb-replication
+  resources:
+  - secrets
+  verbs:
+  - list
+  - update
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - edgelb-operator
+  resources:
+  - leases
+  verbs:
+  - get
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: edgelb-agent
+  namespace: edgelb-system
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: edgelb-operator
+  namespace: edgelb-system
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: edgelb-operator
+subjects:
+- kind: ServiceAccount
+  name: edgelb-operator
+  namespace: edgelb-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: edgelb-agent
+  namespace: edgelb-system
+  labels:
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: edgelb-agent
+subjects:
+- kind: ServiceAccount
+  name: edgelb-agent
+  namespace: edgelb-system

@@ -1,0 +1,7 @@
+apiVersion: edgelb.io/v1alpha1
+kind: EdgeService
+metadata:
+  name: web
+spec:
+  backends:
+  - service: web

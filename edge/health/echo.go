@@ -88,7 +88,7 @@ func (s *echoSockets) close() {
 
 // send names the device for each packet instead of binding the socket to it,
 // because an IPv4 answer comes back over the underlay.
-func (s *echoSockets) send(to netip.Addr, device uint32, id token) error {
+func (s *echoSockets) send(from, to netip.Addr, device uint32, id token) error {
 	if device == 0 {
 		return errNoDevice
 	}
@@ -104,8 +104,9 @@ func (s *echoSockets) send(to netip.Addr, device uint32, id token) error {
 		return err
 	}
 	if to.Is4() {
-		control := unix.PktInfo4(&unix.Inet4Pktinfo{Ifindex: int32(device)})
-		return unix.Sendmsg(s.v4, packet, control, &unix.SockaddrInet4{Addr: to.As4()}, 0)
+		info := unix.Inet4Pktinfo{Ifindex: int32(device)}
+		copy(info.Spec_dst[:], from.AsSlice())
+		return unix.Sendmsg(s.v4, packet, unix.PktInfo4(&info), &unix.SockaddrInet4{Addr: to.As4()}, 0)
 	}
 	control := unix.PktInfo6(&unix.Inet6Pktinfo{Ifindex: device})
 	return unix.Sendmsg(s.v6, packet, control, &unix.SockaddrInet6{Addr: to.As16(), ZoneId: device}, 0)

@@ -174,7 +174,7 @@ func (p *Prober) round() (changed, idle bool) {
 			changed = true
 			p.log.Info("node liveness changed", "node", t.Node, "alive", !t.dead, "device", t.Device)
 		}
-		err := p.echo.send(t.Address, devices.lookUp(p.echo, t.Device), id)
+		err := p.echo.send(t.Source, t.Address, devices.lookUp(p.echo, t.Device), id)
 		t.sent = err == nil
 		if err != nil && !errors.Is(err, errNoDevice) {
 			p.log.Debug("echo not sent", "node", t.Node, "error", err)

@@ -19,5 +19,8 @@ type Probe struct {
 	Node NodeName
 	// Address is an IPv4 address, or a link-local IPv6 address on Device.
 	Address netip.Addr
-	Device  string
+	// Source is this node's address for an IPv4 probe. Left to choose, a kernel
+	// with route_localnet on, as kube-proxy sets it, takes the device's own.
+	Source netip.Addr
+	Device string
 }

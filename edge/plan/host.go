@@ -242,7 +242,7 @@ func (p *Planner) Probes() []Probe {
 		if peer.ID == 0 && p.tally.nodes[peer.Name] == 0 {
 			continue
 		}
-		probe := Probe{Node: peer.Name, Address: peer.Underlay, Device: peer.Device()}
+		probe := Probe{Node: peer.Name, Address: peer.Underlay, Source: tunnel.Address, Device: peer.Device()}
 		if !peer.Underlay.Is4() {
 			probe.Address = peer.Name.MAC().LinkLocal()
 		}

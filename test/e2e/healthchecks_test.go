@@ -1,13 +1,16 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
@@ -41,7 +44,13 @@ func shunsFrozenPods(t *testing.T, l *lab.Lab, m mode) {
 	awaitOnly(t, l, addrs, pods...)
 	pods[2].SetHealth(http.StatusOK)
 	awaitOnly(t, l, addrs, pods[2])
-	l.AwaitCondition(t, "EdgeService", name, "Degraded", metav1.ConditionFalse, "")
+	lab.Eventually(t, "the service is no longer degraded", func() error {
+		var status v1alpha1.EdgeService
+		if l.Get(t, name, &status); meta.IsStatusConditionTrue(status.Status.Conditions, "Degraded") {
+			return errors.New("it is")
+		}
+		return nil
+	})
 }
 
 func shunsSilentPods(t *testing.T, l *lab.Lab) {

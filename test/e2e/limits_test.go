@@ -28,7 +28,7 @@ func drops(t *testing.T, l *lab.Lab, name string) (sum float64) {
 	return sum
 }
 
-const dropsMetric = "edgelb_service_dropped_packets_total"
+const dropsMetric = "edgelb_service_limit_drops_total"
 
 func awaitDrops(t *testing.T, l *lab.Lab, name string, atLeast int) {
 	t.Helper()

@@ -63,9 +63,10 @@ func (l *Lab) startControlPlane(t T) {
 		"--authorization-mode=RBAC", "--service-cluster-ip-range="+l.cidrs(ServiceCIDRV4, ServiceCIDRV6),
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+key, "--service-account-signing-key-file="+key,
-		// Both wait for controllers that the lab does not run.
-		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
 		"--enable-priority-and-fairness=false", "--profiling=false")
+	if !l.Options.Kubelets {
+		l.APIServer.Args = append(l.APIServer.Args, "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition")
+	}
 	l.APIServer.Env = []string{"GOGC=400"} // Collecting garbage is much of its start.
 	l.APIServer.Start(t)
 

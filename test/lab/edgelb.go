@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -18,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/config/crd"
 )
 
 // Namespace is where the chart is installed.
@@ -36,7 +34,7 @@ func (l *Lab) installChart(t T) {
 	t.Helper()
 	manifests, err := renderChart()
 	must(t, err)
-	objects, err := decode(string(bytes.Join(crd.Manifests(), []byte("\n---\n"))) + "\n---\n" + manifests)
+	objects, err := decode(manifests)
 	must(t, err)
 	must(t, l.Kube.Create(context.Background(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace}}))
 	for _, object := range objects {

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/vishvananda/netns"
 )
@@ -104,27 +106,35 @@ func (h *Host) close() {
 // Do calls f on a thread inside the host. Sockets that f opens stay there;
 // goroutines that it starts are outside.
 func (h *Host) Do(f func() error) error {
-	target, err := netns.GetFromName(h.Namespace())
-	if err != nil {
-		return fmt.Errorf("entering %s: %w", h.Name, err)
-	}
-	defer target.Close()
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	home, err := netns.Get()
+	leave, err := h.enter()
 	if err != nil {
 		return err
 	}
-	defer home.Close()
-	if err := netns.Set(target); err != nil {
-		return fmt.Errorf("entering %s: %w", h.Name, err)
+	defer leave()
+	return f()
+}
+
+// home is the namespace that this process started in.
+var home, homeErr = netns.Get()
+
+// enter moves the calling goroutine into the host. leave may be called twice.
+func (h *Host) enter() (leave func(), err error) {
+	target, err := netns.GetFromName(h.Namespace())
+	if err = cmp.Or(err, homeErr); err != nil {
+		return nil, fmt.Errorf("entering %s: %w", h.Name, err)
 	}
-	defer func() {
+	defer target.Close()
+	runtime.LockOSThread()
+	if err := netns.Set(target); err != nil {
+		runtime.UnlockOSThread()
+		return nil, fmt.Errorf("entering %s: %w", h.Name, err)
+	}
+	return sync.OnceFunc(func() {
 		if err := netns.Set(home); err != nil {
 			panic(fmt.Sprintf("a thread is stuck in %s: %v", h.Name, err))
 		}
-	}()
-	return f()
+		runtime.UnlockOSThread()
+	}), nil
 }
 
 // Command prepares a program to run on the host.
@@ -213,16 +223,30 @@ func (h *Host) DialContext(ctx context.Context, network, address string) (net.Co
 	return h.dial(ctx, &net.Dialer{}, network, address)
 }
 
-func (h *Host) dial(ctx context.Context, dialer *net.Dialer, network, address string) (conn net.Conn, err error) {
+func (h *Host) dial(ctx context.Context, dialer *net.Dialer, network, address string) (net.Conn, error) {
 	// Resolving a name would involve other goroutines, which are outside the lab.
 	if _, err := netip.ParseAddrPort(address); err != nil {
 		return nil, err
 	}
-	err = h.Do(func() error {
-		conn, err = dialer.DialContext(ctx, network, address)
-		return err
-	})
-	return conn, err
+	leave, err := h.enter()
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	// Once the socket exists, the wait for the connection need not hold a thread.
+	inside := true
+	dialer.ControlContext = func(_ context.Context, network, address string, socket syscall.RawConn) error {
+		if !inside { // Go tries a new socket after this error, which would be outside the lab.
+			return syscall.EADDRNOTAVAIL
+		}
+		inside = false
+		leave()
+		if dialer.Control != nil {
+			return dialer.Control(network, address, socket)
+		}
+		return nil
+	}
+	return dialer.DialContext(ctx, network, address)
 }
 
 // Dial opens a "tcp" or "udp" socket that lasts until the test ends.

@@ -73,6 +73,9 @@ type Options struct {
 	AgentArgs    []string
 	OperatorArgs []string
 
+	// Kubelets leaves on the admission plugins that need a controller manager, for tests that bring one.
+	Kubelets bool
+
 	ControlPlaneOnly bool // no host but Control; implies NoPool and NoPeers
 	NoChart          bool // nothing of edgelb is installed or started
 	NoOperator       bool // Lab.Operator is prepared but not started

@@ -126,9 +126,6 @@ func (b *batch) payload(e element, timeout time.Duration) {
 	default:
 		b.value(unix.NFTA_SET_ELEM_DATA, e.value)
 	}
-	if e.set.counted {
-		b.nested(unix.NFTA_SET_ELEM_EXPR, func() { b.text(unix.NFTA_EXPR_NAME, "counter") })
-	}
 	if timeout != 0 {
 		b.attribute(unix.NFTA_SET_ELEM_TIMEOUT, string(binary.BigEndian.AppendUint64(nil, uint64(timeout.Milliseconds()))))
 	}

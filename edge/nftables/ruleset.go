@@ -55,7 +55,7 @@ func (r *ruleset) refreshBase(host *plan.Host) {
 	}
 }
 
-// Render returns the nft script that gives an empty kernel these rules, less their counters.
+// Render returns the nft script that gives an empty kernel these rules.
 func Render(rules *plan.Rules) string {
 	tx := knftables.NewFake("", "").NewTransaction()
 	for _, t := range newRuleset(rules).all {

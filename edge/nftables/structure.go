@@ -116,7 +116,11 @@ func (t *table) setObject(spec *setSpec) knftables.Object {
 		size = &spec.size
 	}
 	if spec.value == nil {
-		return &knftables.Set{Family: t.family, Table: TableName, Name: spec.name, Type: typeNames(spec.key), Flags: flags, Size: size}
+		object := &knftables.Set{Family: t.family, Table: TableName, Name: spec.name, Type: typeNames(spec.key), Flags: flags, Size: size}
+		if spec.counted {
+			object.Type += " ; counter" // knftables has no field for it
+		}
+		return object
 	}
 	object := &knftables.Map{Family: t.family, Table: TableName, Name: spec.name, TypeOf: spec.typeOf, Flags: flags, Size: size}
 	if spec.typeOf == "" {

@@ -159,7 +159,7 @@ func (b *base) addPinning() {
 		quoted = pinExpression("@th,256,128 . @th,400,16", "@th,128,128 . @th,112,8 . @th,384,16")
 	}
 	datagram = hashExpression(datagram, pinSeeds[0])
-	b.chain(name("later_fragment"), rules{follow(datagram, fragmentPins)})
+	b.chain(name("later_fragment"), rules{"meta protocol " + b.ip + " " + follow(datagram, fragmentPins)})
 	b.chain(name("error"), rules{follow(quoted, reportedPins) + " return", follow(quoted, learnedPins)})
 	b.chain(name("direct"), rules{
 		later + " goto " + name("later_fragment"),

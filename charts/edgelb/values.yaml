@@ -103,6 +103,15 @@ operator:
   podDisruptionBudget:
     enabled: true
 
+# The first two need the Prometheus operator's CRDs.
+monitoring:
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  prometheusRule: {enabled: false, labels: {}}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 crds:
   # The CRDs are upgraded with the chart, and stay when it is uninstalled.
   install: true

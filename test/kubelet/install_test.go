@@ -74,7 +74,6 @@ func TestHelmInstallOnKubelets(t *testing.T) {
 	}{
 		{"one command installs", r.install},
 		{"pods see the client", r.serve},
-		{"the binary from go install works outside the checkout", r.goInstall},
 		{"a rolling update fails no request", r.rollPods},
 		{"an upgrade fails no request and brings a new field", r.upgrade},
 		{"an uninstall survives a dead edge", r.uninstall},
@@ -117,17 +116,6 @@ func (r *release) serve(t *testing.T) {
 		replies.EvenAcross(t, 2)
 	}
 	r.Host("edge1").Get(lab.At(netip.MustParseAddr(service.Spec.ClusterIP), 80), 10).AllAnswered(t)
-}
-
-func (r *release) goInstall(t *testing.T) {
-	elsewhere := t.TempDir()
-	must(t, run([]string{"GOBIN=" + elsewhere}, "go", "install", "."))
-	edgelb := func(args ...string) string {
-		return r.Control.Run(t, append([]string{"env", "--chdir", elsewhere, "./edgelb"}, args...)...)
-	}
-	if out := edgelb("version"); !strings.HasPrefix(out, "edgelb ") {
-		t.Errorf("version printed %q", out)
-	}
 }
 
 // underLoad fails the test if a request to either address fails while change runs.

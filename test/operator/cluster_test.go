@@ -33,6 +33,7 @@ func TestOperator(t *testing.T) {
 	t.Run("resources come before the operator", c.testEarlyResources)
 	t.Run("side by side", func(t *testing.T) {
 		for name, test := range map[string]func(*testing.T){
+			"manifests":         c.testManifests,
 			"validation":        c.testValidation,
 			"refusals":          c.testRefusals,
 			"sharing":           c.testSharing,
@@ -50,6 +51,7 @@ func TestOperator(t *testing.T) {
 	})
 	t.Run("readiness follows the agents", c.testReadiness)
 	t.Run("edge ids", c.testEdgeIDs)
+	t.Run("an agent writes only its own EdgeNode", c.testAgentPolicy)
 	t.Run("a thousand services and two leaders", c.testLeaderChange)
 	t.Run("an idle cluster is not written to", c.testIdle)
 }

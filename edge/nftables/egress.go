@@ -155,11 +155,11 @@ func (b *base) addPinning() {
 	first, later, datagram := "ip frag-off & 0x2000 != 0", "ip frag-off & 0x1fff != 0", "ip saddr . ip daddr . ip id"
 	quoted := pinExpression("@th,192,32 . @th,240,16", "@th,160,32 . @th,136,8 . @th,224,16")
 	if b.family == plan.IPv6 {
-		first, later, datagram = "frag more-fragments 1", "frag frag-off != 0", "frag id . ip6 saddr"
+		first, later, datagram = "frag more-fragments 1", "frag frag-off != 0", "ip6 saddr . frag id"
 		quoted = pinExpression("@th,256,128 . @th,400,16", "@th,128,128 . @th,112,8 . @th,384,16")
 	}
 	datagram = hashExpression(datagram, pinSeeds[0])
-	b.chain(name("later_fragment"), rules{"meta protocol " + b.ip + " " + follow(datagram, fragmentPins)})
+	b.chain(name("later_fragment"), rules{follow(datagram, fragmentPins)})
 	b.chain(name("error"), rules{follow(quoted, reportedPins) + " return", follow(quoted, learnedPins)})
 	b.chain(name("direct"), rules{
 		later + " goto " + name("later_fragment"),

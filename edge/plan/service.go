@@ -52,7 +52,8 @@ func (p *Planner) planService(result *outcome, service *Service) {
 func (p *Planner) hasFamily(result *outcome, family Family) bool {
 	has := slices.Contains(p.config.Families, family)
 	if !has {
-		result.report(ReasonFamilyMissing, true, "the kernel of node %s has no %s; enable it there", p.config.Node, family)
+		// No pod of that family can run here, so only an edge holds an EdgeService up.
+		result.report(ReasonFamilyMissing, p.site.edge || result.owner.Kind == KindService, "the kernel of node %s has no %s; enable it there", p.config.Node, family)
 	}
 	return has
 }

@@ -1,0 +1,139 @@
+package e2e
+
+import (
+	"bufio"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/edgelb/edgelb/test/lab"
+)
+
+const replicationPort = 8480
+
+// stranger shows that a host without the key gets nowhere. The flows package
+// tests a peer that speaks the protocol but holds another key.
+func (s *failoverScene) stranger(t *testing.T) {
+	stranger := s.Host(lab.Stranger)
+	for _, edge := range s.Edges() {
+		to := edge.Port(replicationPort)
+		stranger.Dial(t, "tcp", to) // and says nothing
+
+		noise := stranger.Dial(t, "tcp", to)
+		_ = noise.SetDeadline(time.Now().Add(lab.Patience))
+		_, _ = io.CopyN(noise, rand.Reader, 1<<16) // the edge may hang up first
+		if answer, _ := io.ReadAll(noise); len(answer) > 16 {
+			t.Errorf("%s answered noise with %d bytes", edge, len(answer))
+		}
+
+		if tls.Client(stranger.Dial(t, "tcp", to), &tls.Config{InsecureSkipVerify: true}).HandshakeContext(t.Context()) == nil {
+			t.Errorf("%s shook hands without a key", edge)
+		}
+	}
+	s.awaitReplicated(t)
+	s.whole(t)
+}
+
+// echoConn is a connection to a pod's /echo.
+type echoConn struct {
+	net.Conn
+	lab.Reply
+}
+
+func openEcho(t *testing.T, from *lab.Host, r lab.Requests) (*echoConn, error) {
+	conn, err := from.Open(r)
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+	c := &echoConn{Conn: conn}
+	_, _ = io.WriteString(conn, "GET /echo HTTP/1.0\r\n\r\n") // the read fails too
+	line, err := bufio.NewReader(conn).ReadBytes('\n')
+	if err == nil {
+		err = json.Unmarshal(line, &c.Reply)
+	}
+	return c, err
+}
+
+func mustOpenEcho(t *testing.T, from *lab.Host, r lab.Requests) *echoConn {
+	t.Helper()
+	conn, err := openEcho(t, from, r)
+	if err != nil {
+		t.Fatalf("connecting to %s: %v", r.To, err)
+	}
+	return conn
+}
+
+func (c *echoConn) mustEcho(t *testing.T) {
+	t.Helper()
+	_, _ = io.WriteString(c, "?") // the read fails too
+	if _, err := io.ReadFull(c, make([]byte, 1)); err != nil {
+		t.Errorf("the connection to %s: %v", c.RemoteAddr(), err)
+	}
+}
+
+func (s *failoverScene) tooBigAtEachEdge(t *testing.T) {
+	var conns []*echoConn
+	for _, service := range s.modes() {
+		for range 6 {
+			conns = append(conns, mustOpenEcho(t, s.Client, lab.Requests{To: service.Port(80)}))
+		}
+	}
+	s.awaitReplicated(t)
+	for _, edge := range s.Edges() {
+		t.Run(edge.Name, func(t *testing.T) {
+			s.sendVia(t, "from "+lab.SecondClient.V4.String(), edge)
+			for _, conn := range conns {
+				pods := s.pods.Pods()
+				pod := pods[slices.IndexFunc(pods, func(pod *lab.Pod) bool { return pod.Name == conn.Pod })]
+				capture := pod.Capture(t, "", func(p lab.Packet) bool { return p.Protocol == unix.IPPROTO_ICMP && !p.Outgoing })
+				reply := lab.Packet{
+					From: netip.MustParseAddrPort(conn.RemoteAddr().String()), To: netip.MustParseAddrPort(conn.LocalAddr().String()),
+					Protocol: unix.IPPROTO_TCP, Flags: lab.ACK,
+				}
+				s.Client.SendRaw(t, reply.TooBig(lab.SecondClient.V4, 1300).Bytes())
+				capture.Await(t, fmt.Sprintf("the error for %s reaches %s", reply.From, pod))
+			}
+		})
+	}
+}
+
+// twoAddresses has two connections that would look alike to the pod.
+func (s *failoverScene) twoAddresses(t *testing.T) {
+	s.Pods(t, "single", lab.Placement{"worker1": 1})
+	const backend = "backends: [{service: single}]"
+	s.ApplyEdgeService(t, "second", backend)
+	first, second := s.Expose(t, "first", backend).Port(80), s.Expose(t, "second", backend).Port(80)
+	edge1, edge2 := s.Host("edge1"), s.Host("edge2")
+	s.sendVia(t, "to "+first.Addr().String(), edge1)
+
+	t.Run("on one edge both work", func(t *testing.T) {
+		s.sendVia(t, "to "+second.Addr().String(), edge1)
+		older := mustOpenEcho(t, s.Client, lab.Requests{To: first, FromPort: 20001})
+		newer := mustOpenEcho(t, s.Client, lab.Requests{To: second, FromPort: 20001})
+		s.awaitCopies(t, newer.LocalAddr().String(), second, edge2)
+		s.sendVia(t, "sport 20001", edge2)
+		older.mustEcho(t)
+		newer.mustEcho(t)
+	})
+	s.sendVia(t, "to "+second.Addr().String(), edge2)
+	t.Run("through two edges the newer waits for the older's copy", func(t *testing.T) {
+		older := mustOpenEcho(t, s.Client, lab.Requests{To: first, FromPort: 20002})
+		newer, err := openEcho(t, s.Client, lab.Requests{To: second, FromPort: 20002})
+		older.mustEcho(t)
+		if err != nil {
+			t.Fatalf("the newer connection: %v", err)
+		}
+		newer.mustEcho(t)
+	})
+}

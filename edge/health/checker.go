@@ -95,12 +95,12 @@ func (c *Checker) Close() {
 // it into interval × threshold, with a tenth of their time to spare for the
 // rules to change. Retries are one timeout apart.
 func schedule(check plan.Check) (period, timeout time.Duration) {
-	threshold := time.Duration(max(check.FailureThreshold, 1))
+	threshold := max(check.FailureThreshold, 1)
 	period = check.Interval
 	if threshold == 1 {
 		period /= 2
 	}
-	return period, (check.Interval*threshold - period) / threshold * 9 / 10
+	return period, (check.Interval - period/time.Duration(threshold)) * 9 / 10
 }
 
 func (c *Checker) watch(ctx context.Context, check plan.Check) {

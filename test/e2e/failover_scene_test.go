@@ -107,7 +107,7 @@ func (s *failoverScene) awaitReplicated(t *testing.T) {
 }
 
 // awaitReplicatedTo opens one more connection and waits until the edges have
-// it, and then does so again. By then every node's older flows have been reported too.
+// it. Flows are copied in order of age, so they then have the older ones too.
 func (s *failoverScene) awaitReplicatedTo(t *testing.T, edges ...*lab.Host) {
 	t.Helper()
 	to := s.services[0].Port(80)

@@ -74,13 +74,17 @@ func (n *Node) announce(change plan.Change, now time.Time) {
 
 	self := n.cluster.Edges[n.config.Plan.Node]
 	was := a.leaving.phase
-	rejoined := a.leaving.step(now, self, n.cluster.CutOff(), n.config.DrainDelay)
+	rejoined := a.leaving.step(now, self, n.cutOff(), n.config.DrainDelay)
 	if rejoined {
 		// It has missed flows. If it has also withdrawn, it catches up before it returns.
 		n.resyncFlows()
 		a.admitted = a.admitted && (was != phaseCutOff || n.announcesAny())
 	}
-	a.admitted = a.admitted || k.rounds > 0 && n.replication().Synced
+	// Otherwise its routes would be back with its first session, ahead of the flows.
+	if n.liveness.stepAlone(n.speaker.Status()) {
+		n.resyncFlows()
+	}
+	a.admitted = !n.liveness.alone && (a.admitted || k.rounds > 0 && n.replication().Synced)
 	if !a.admitted && !a.started {
 		return // a first session with no routes would end a graceful restart
 	}

@@ -25,6 +25,8 @@ type EdgeReport struct {
 	// Withdrawn is true if it has reported that its drain has ended.
 	Withdrawn bool
 	CutOff    bool
+	// Unreachable are the nodes that do not answer its probes.
+	Unreachable []plan.NodeName
 	// Announced holds the service addresses that its routers have from it.
 	Announced *netipx.IPSet
 	// HasRoutes is true if a router has any route from it.

@@ -72,6 +72,7 @@ type Node struct {
 	cluster   Cluster
 	kernel    kernelState
 	announcer announcer
+	liveness  liveness
 	problems  problemLists
 }
 
@@ -190,7 +191,8 @@ func (n *Node) round(ctx context.Context, now time.Time, ticked bool) {
 	if ticked {
 		n.detectDrift(ctx, now)
 	}
-	n.cluster.SetDead(n.prober.Dead())
+	n.liveness.silent = n.prober.Dead()
+	n.cluster.SetDead(n.liveness.dead())
 	n.cluster.SetFailing(n.checker.Failing())
 	n.readMachine()
 	change := n.cluster.Update()
@@ -213,7 +215,9 @@ func (n *Node) round(ctx context.Context, now time.Time, ticked bool) {
 // watchOthers hands the plan to the parts that look beyond the kernel.
 func (n *Node) watchOthers(ctx context.Context, change plan.Change, ticked bool) {
 	if change.Probes {
-		n.prober.Set(n.cluster.Probes())
+		probes := n.cluster.Probes()
+		n.liveness.probed = len(probes)
+		n.prober.Set(probes)
 	}
 	if change.Checks {
 		n.checker.Set(n.cluster.Checks())

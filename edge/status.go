@@ -65,7 +65,7 @@ func (n *Node) publish(change plan.Change) {
 		Programmed:       n.announcer.programmed,
 		Sessions:         n.speaker.Status(),
 		Unreachable:      slices.Sorted(maps.Keys(n.prober.Dead())),
-		CutOff:           n.cluster.CutOff(),
+		CutOff:           n.cutOff(),
 		Problems:         slices.Concat(n.problems.planned, n.problems.healthPorts),
 	}
 	if n.kernel.damaged {

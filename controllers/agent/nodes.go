@@ -151,6 +151,9 @@ func (v *nodeView) setEdgeNode(object *v1alpha1.EdgeNode) {
 			Announced: announced,
 			HasRoutes: slices.ContainsFunc(status.Sessions, func(s v1alpha1.Session) bool { return s.State == v1alpha1.SessionEstablished && s.Routes > 0 }),
 		}
+		for _, name := range status.Unreachable {
+			m.report.Unreachable = append(m.report.Unreachable, plan.NodeName(name))
+		}
 	})
 }
 

@@ -251,15 +251,8 @@ func (p *Planner) Probes() []Probe {
 	return probes
 }
 
-// CutOff reports whether this edge reaches none of the nodes that hold endpoints.
-func (p *Planner) CutOff() bool {
-	for name := range p.tally.nodes {
-		if !p.dead[name] {
-			return false
-		}
-	}
-	return len(p.tally.nodes) > 0
-}
+// EndpointNodes returns the nodes that hold endpoints of this edge's services, in no order.
+func (p *Planner) EndpointNodes() []NodeName { return slices.Collect(maps.Keys(p.tally.nodes)) }
 
 // LinkLocal returns the IPv6 address that the node with this MAC has on edgelb's devices.
 func (m MAC) LinkLocal() netip.Addr {

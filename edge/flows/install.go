@@ -34,13 +34,13 @@ func (t *table) install(f *flow) {
 	t.batch.Create(f.entry(t.r.Marks))
 }
 
-func (t *table) installed(f *flow, shadowed bool) {
+func (t *table) installed(f *flow) *record {
 	lease := t.now() + f.lease
 	t.ended.forget(f.key)
 	t.cancelDeferred(f)
-	t.add(f.key, &record{
+	return t.add(f.key, &record{
 		translation: f.translation, born: f.born, lease: lease, deadline: lease,
-		facts: f.facts & sharedFacts, shadowed: shadowed,
+		facts: f.facts & sharedFacts, podPort: f.clientPort,
 	})
 }
 
@@ -62,7 +62,7 @@ func (t *table) flush() error {
 	})
 	if err == nil {
 		for _, f := range t.creating {
-			t.installed(&f, false)
+			t.installed(&f)
 		}
 	}
 	clear(t.creating)
@@ -82,64 +82,64 @@ func (t *table) flush() error {
 
 // installInPlace installs a copy in place of the entries that hold its tuples, if those may go.
 func (t *table) installInPlace(f *flow) error {
-	towardPod := f.towardPod(f.key)
-	for range raceAttempts {
+	towardPod, local := f.towardPod(f.key), t.isLocal(f.pod)
+	entry := f.entry(t.r.Marks)
+	// The worker role may have changed the port once more, and the pod knows only that one.
+	err := t.lookUp([]conntrack.Tuple{towardPod}, func(_ int, e *conntrack.Entry) {
+		if e != nil && isOpen(e) && t.isWorkerEntry(e, towardPod) {
+			entry.Reply, local = e.Reply, true
+		}
+	})
+	for attempt := 0; attempt < raceAttempts && err == nil; attempt++ {
 		var batch conntrack.Batch
 		var conflict, shadowed bool
-		local := t.isLocal(f.pod)
-		err := t.lookUp([]conntrack.Tuple{f.key, towardPod.Reverse(), towardPod}, func(_ int, e *conntrack.Entry) {
+		err = t.lookUp([]conntrack.Tuple{f.key, entry.Reply, towardPod}, func(_ int, e *conntrack.Entry) {
 			switch {
 			case e == nil:
-			case isShadow(e) && !isClosed(e):
+			case isShadow(e) && isOpen(e) && e.Reply == entry.Reply:
 				shadowed = true
-			case t.isWorkerEntry(e, towardPod):
-				local = true
-				batch.Delete(e)
-			case isDebris(e, towardPod):
+			case t.isWorkerEntry(e, towardPod), isDebris(e, entry.Reply):
 				batch.Delete(e)
 			default:
 				conflict = true
 			}
 		})
-		if err != nil {
-			return err
-		}
-		if conflict {
+		if err != nil || conflict {
 			break
 		}
 		// One write, so the gap in which packets find no entry lasts microseconds.
 		if local && !shadowed {
-			batch.Create(t.shadowOf(towardPod, f.lease))
+			batch.Create(t.shadowOf(towardPod, entry.Reply, f.lease))
 		}
 		copyIndex, done := batch.Len(), true
-		batch.Create(f.entry(t.r.Marks))
+		batch.Create(entry)
+		shadowed = local
 		err = t.r.watch.conn.Run(&batch, func(i int, _ *conntrack.Entry, err error) {
 			done = done && i != copyIndex
-			local = local && (i == copyIndex || errors.Is(err, syscall.ENOENT))
+			shadowed = shadowed && errors.Is(err, syscall.ENOENT)
 		})
-		if err != nil {
-			return err
-		}
-		if done {
-			t.installed(f, local || shadowed)
+		if err == nil && done {
+			rec := t.installed(f)
+			rec.shadowed, rec.podPort = shadowed, entry.Reply.Destination.Port()
 			return nil
 		}
 	}
 	t.shadows.suspects = append(t.shadows.suspects, towardPod)
 	t.postpone(f)
-	return nil
+	return err
 }
 
-// isWorkerEntry reports whether e is this very flow, as it arrived from another edge.
+// isWorkerEntry reports whether e is this very flow as it arrived from another edge, or its shadow.
 func (t *table) isWorkerEntry(e *conntrack.Entry, towardPod conntrack.Tuple) bool {
 	mark := e.Mark & t.r.Marks.All()
-	return e.Original == towardPod && e.Reply == towardPod.Reverse() && mark != 0 && mark < t.r.Marks.Steer()
+	return e.Original == towardPod && e.Reply.Source == towardPod.Destination &&
+		e.Reply.Destination.Addr() == towardPod.Source.Addr() && mark != 0 && mark < t.r.Marks.Steer()
 }
 
 // isDebris reports whether e carries no connection: it is closed, was never
 // answered, or is a pod's reply that was taken for the start of a flow.
-func isDebris(e *conntrack.Entry, towardPod conntrack.Tuple) bool {
-	return isClosed(e) || e.Original == towardPod.Reverse() ||
+func isDebris(e *conntrack.Entry, reply conntrack.Tuple) bool {
+	return isClosed(e) || e.Original == reply ||
 		e.Original.Protocol == plan.TCP && e.Status&conntrack.SeenReply == 0
 }
 

@@ -205,6 +205,33 @@ func TestAnEdgeThatHostsThePodKeepsAShadow(t *testing.T) {
 	b.await("the next agent removes the orphan", func() bool { return b.entry(towardPod(tunnelled)) == nil })
 }
 
+func TestAShadowKeepsThePortThatThePodKnows(t *testing.T) {
+	nodes := newNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	b.desired.Local = func(address netip.Addr) bool { return address == pod.Addr() }
+	conn := a.connect(service, 20000)
+	towardPod, fromPod := tuple(plan.TCP, "198.51.100.1:20000", pod.String()), tuple(plan.TCP, pod.String(), "198.51.100.1:30000")
+	b.create(&conntrack.Entry{
+		Original: towardPod, Reply: fromPod, Mark: testMarks.Return(1),
+		Status: conntrack.SeenReply | conntrack.Assured, State: conntrack.Established, Timeout: time.Hour,
+	})
+	start(a, b)
+	b.awaitEntry(conn.key)
+	b.stop()
+	start(b)
+	settle(b, a)
+
+	if e := b.entry(conn.key); e == nil || e.Reply != fromPod {
+		t.Errorf("the copy is %+v", e)
+	}
+	if e := b.entry(towardPod); e == nil || !isShadow(e) || e.Reply != fromPod {
+		t.Errorf("the shadow is %+v", e)
+	}
+	if e := a.entry(conn.key); e == nil || e.Reply != towardPod.Reverse() {
+		t.Errorf("the original became %+v", e)
+	}
+}
+
 func TestOnlyFlowsToReplicatedAddressesAreInstalled(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]

@@ -12,7 +12,7 @@ import (
 // router, or already translated from another edge. Both forms have the same
 // reply tuple, and the kernel allows one entry for a tuple. So the edge role's
 // entry takes the replies, which then leave straight for the client, and a
-// shadow takes the translated packets: an entry with no NAT, whose reply
+// shadow takes the translated packets: an entry like the worker role's, whose reply
 // direction lies in a zone that no packet is in.
 const shadowZone = 0xed6e
 
@@ -23,15 +23,17 @@ type shadowWork struct {
 	wanted []conntrack.Tuple
 	// suspects holds the tuples of shadows whose flow may be gone.
 	suspects []conntrack.Tuple
+	// inherited has the arriving port of each shadow of an earlier agent, by reply tuple, until their flows are adopted.
+	inherited map[conntrack.Tuple]uint16
 }
 
 func (t *table) isLocal(pod netip.AddrPort) bool {
 	return t.r.desired.Local != nil && t.r.desired.Local(pod.Addr())
 }
 
-func (t *table) shadowOf(towardPod conntrack.Tuple, lease time.Duration) *conntrack.Entry {
+func (t *table) shadowOf(towardPod, fromPod conntrack.Tuple, lease time.Duration) *conntrack.Entry {
 	shadow := &conntrack.Entry{
-		Original: towardPod, Reply: towardPod.Reverse(), ReplyZone: shadowZone,
+		Original: towardPod, Reply: fromPod, ReplyZone: shadowZone,
 		// Any edge's id will do: the first packet sets it, and no reply reads it.
 		Mark:   t.r.Marks.Return(1),
 		Status: conntrack.SeenReply | conntrack.Assured, State: conntrack.Established, Flags: liberal,
@@ -65,16 +67,18 @@ func (t *table) renewShadow(key conntrack.Tuple, rec *record) {
 
 // findShadows lists the shadows that an earlier agent left.
 func (t *table) findShadows() error {
+	t.shadows.inherited = map[conntrack.Tuple]uint16{}
 	return t.r.watch.conn.Dump(conntrack.Filter{}, func(e *conntrack.Entry) {
 		if isShadow(e) {
 			t.shadows.suspects = append(t.shadows.suspects, e.Original)
+			t.shadows.inherited[e.Reply] = e.Original.Source.Port()
 		}
 	})
 }
 
 func (t *table) tendShadows() error {
 	work := t.shadows
-	t.shadows = shadowWork{}
+	t.shadows.suspects, t.shadows.wanted = nil, nil
 	if err := t.dropOrphans(work.suspects); err != nil {
 		return err
 	}
@@ -83,21 +87,21 @@ func (t *table) tendShadows() error {
 
 // dropOrphans deletes the shadows whose replies no open flow would take.
 func (t *table) dropOrphans(suspects []conntrack.Tuple) error {
-	tuples := make([]conntrack.Tuple, 0, 2*len(suspects))
-	for _, towardPod := range suspects {
-		tuples = append(tuples, towardPod, towardPod.Reverse())
+	var shadows []conntrack.Entry
+	var replies []conntrack.Tuple
+	err := t.lookUp(suspects, func(_ int, e *conntrack.Entry) {
+		if e != nil && isShadow(e) {
+			shadows, replies = append(shadows, *e), append(replies, e.Reply)
+		}
+	})
+	if err != nil {
+		return err
 	}
 	var batch conntrack.Batch
-	var shadow conntrack.Entry
-	err := t.lookUp(tuples, func(i int, e *conntrack.Entry) {
+	err = t.lookUp(replies, func(i int, e *conntrack.Entry) {
 		switch {
-		case i%2 == 0 && e == nil:
-			shadow = conntrack.Entry{}
-		case i%2 == 0:
-			shadow = *e
-		case !isShadow(&shadow):
 		case e == nil || !t.r.isSteered(e) || !isOpen(e) || isFresh(e):
-			batch.Delete(&shadow)
+			batch.Delete(&shadows[i])
 		case t.flows[e.Original] != nil:
 			t.flows[e.Original].shadowed = true
 		default:
@@ -112,13 +116,14 @@ func (t *table) dropOrphans(suspects []conntrack.Tuple) error {
 }
 
 func (t *table) addShadows(keys []conntrack.Tuple) error {
-	var tuples []conntrack.Tuple
+	var tuples, replies []conntrack.Tuple
 	var records []*record
 	listed := make(map[*record]bool, len(keys))
 	for _, key := range keys {
 		if rec := t.flows[key]; rec != nil && !listed[rec] {
 			listed[rec] = true
 			tuples, records = append(tuples, rec.towardPod(key)), append(records, rec)
+			replies = append(replies, rec.fromPod(key))
 		}
 	}
 	var batch conntrack.Batch
@@ -127,7 +132,7 @@ func (t *table) addShadows(keys []conntrack.Tuple) error {
 		rec := records[i]
 		lease := max(rec.lease-t.now(), time.Second)
 		rec.shadowed = true
-		if e != nil && isShadow(e) && !isClosed(e) {
+		if e != nil && isShadow(e) && isOpen(e) && e.Reply == replies[i] {
 			written[batch.Len()] = rec
 			batch.Update(tuples[i], conntrack.Update{Timeout: t.shadowTimeout(e.Original.Protocol, lease)})
 			return
@@ -136,7 +141,7 @@ func (t *table) addShadows(keys []conntrack.Tuple) error {
 			batch.Delete(e) // the flow came translated before it had a shadow, and got another port
 		}
 		written[batch.Len()] = rec
-		batch.Create(t.shadowOf(tuples[i], lease))
+		batch.Create(t.shadowOf(tuples[i], replies[i], lease))
 	})
 	if err != nil {
 		return err

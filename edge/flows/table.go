@@ -59,7 +59,18 @@ type record struct {
 	// reset says that the entry's timeout fell as it does after a reset that it could not verify.
 	reset    bool
 	shadowed bool
-	sweep    uint32
+	// podPort is the client's port in the entry. It is clientPort unless a shadow changes it.
+	podPort uint16
+	sweep   uint32
+}
+
+// fromPod returns the reply tuple of the flow's entry.
+func (rec *record) fromPod(key conntrack.Tuple) conntrack.Tuple {
+	return translation{pod: rec.pod, clientPort: rec.podPort}.towardPod(key).Reverse()
+}
+
+func (rec *record) describes(e *conntrack.Entry) bool {
+	return e.Reply == rec.fromPod(e.Original) && e.Offsets == rec.offsets
 }
 
 func newTable(r *Replicator) table {
@@ -155,6 +166,10 @@ func (t *table) adopt(e *conntrack.Entry) {
 func (t *table) track(e *conntrack.Entry, born birth) *record {
 	deadline := t.now() + e.Timeout
 	rec := &record{translation: translationOf(e), born: born, lease: deadline, deadline: deadline, facts: factsOf(e)}
+	rec.podPort = rec.clientPort
+	if port, ok := t.shadows.inherited[e.Reply]; ok {
+		rec.clientPort = port
+	}
 	if e.Original.Protocol != plan.TCP {
 		rec.facts |= carried // it cannot be told from a copy, and to assume so ends nothing
 	}
@@ -178,7 +193,7 @@ func (t *table) observe(e *conntrack.Entry) *record {
 	switch {
 	case rec == nil:
 		return nil
-	case isClosed(e), rec.translation != translationOf(e), isFresh(e) && (rec.has(proven) || !isOpen(e)):
+	case isClosed(e), !rec.describes(e), isFresh(e) && (rec.has(proven) || !isOpen(e)):
 		// It has closed, or a new connection has taken its tuple.
 		t.end(key, rec)
 		return nil
@@ -255,6 +270,7 @@ func (t *table) finishSweep() error {
 		return err
 	}
 	t.ended.expire(t.r.allEdgesConnected())
+	defer clear(t.shadows.inherited)
 	return t.flush()
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -73,6 +74,18 @@ func (s *bgpScene) gracefulRestart(t *testing.T) {
 	s.edge.AwaitBFD(t, "first")
 	if err := noGap(); err != nil {
 		t.Errorf("when the agent came back: %v", err)
+	}
+
+	connections := s.Router.Connections(t)
+	s.edge.Peer(t, "first", peerAddress(s.edge.Gateway.V4), gracefulRestart, testBFD, longHoldTime)
+	lab.Eventually(t, "a new hold time brings a new session", func() error {
+		if now := s.Router.Connections(t); slices.Equal(now, connections) || len(s.Router.Established(t)) == 0 {
+			return fmt.Errorf("the connections are %v", now)
+		}
+		return nil
+	})
+	if err := noGap(); err != nil {
+		t.Errorf("when the hold time changed: %v", err)
 	}
 
 	other.Peer(t, "other", peerAddress(other.Gateway.V4))

@@ -10,9 +10,9 @@ import (
 	"github.com/edgelb/edgelb/test/lab"
 )
 
-// BenchmarkSilentEdge reports how long the router's kernel keeps routing to an
+// BenchmarkBFDWithdrawal reports how long the router's kernel keeps routing to an
 // edge that has gone silent, with BFD at 3 x 300 ms and graceful restart on.
-func BenchmarkSilentEdge(b *testing.B) {
+func BenchmarkBFDWithdrawal(b *testing.B) {
 	for _, kind := range []lab.RouterKind{lab.BIRD, lab.FRR} {
 		b.Run(string(kind), func(b *testing.B) {
 			l := lab.Start(b, lab.Options{Router: kind, Nodes: []string{"edge1", "edge2", "worker1"}, NoPeers: true})

@@ -189,7 +189,7 @@ func addController[Key comparable](mgr manager.Manager, name string, queue workq
 		},
 		Reconciler: reconcile.TypedFunc[Key](func(ctx context.Context, key Key) (reconcile.Result, error) {
 			switch err := step(ctx, key); {
-			case lostRace(err):
+			case lostRace(err), errors.Is(err, errLeaseLost): // the election reports that, once
 				return reconcile.Result{RequeueAfter: mergeDelay}, nil
 			case err != nil && ctx.Err() == nil:
 				return reconcile.Result{}, fmt.Errorf("%v: %w", key, err)

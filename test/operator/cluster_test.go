@@ -27,7 +27,7 @@ func TestOperator(t *testing.T) {
 	t.Parallel()
 	c := cluster{lab.Start(t, lab.Options{
 		ControlPlaneOnly: true, NoOperator: true,
-		OperatorArgs: []string{"--max-edges=3", "--lease-duration=6s", "--serve-classless"},
+		OperatorArgs: []string{"--max-edges=3", "--serve-classless"},
 	})}
 	t.Run("stored objects are kept whole", c.testStoredObjects)
 	t.Run("resources come before the operator", c.testEarlyResources)

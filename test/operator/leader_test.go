@@ -60,17 +60,26 @@ func (n tenant) awaitUsed(count int64) {
 	})
 }
 
+func awaitLeading(t *testing.T, operator *lab.Process) {
+	t.Helper()
+	awaitEqual(t, "the operator's leading", true, func() bool { return strings.Contains(operator.Log(), "operator is leading") })
+}
+
 func (c cluster) testLeaderChange(t *testing.T) {
 	n := c.tenant(t, "many", "10.8.0.1-10.8.3.238") // 1,000 that do not end in .0 or .255
-	standby := c.Control.Spawn(t, "standby", append(slices.Clone(c.Operator.Args), "--http-address=127.0.0.1:8483")...)
+	c.Operator.Stop(t)
+	first := c.Control.Spawn(t, "first", append(slices.Clone(c.Operator.Args), "--lease-duration=5s")...)
+	awaitLeading(t, first)
+	second := c.Control.Spawn(t, "second", append(slices.Clone(c.Operator.Args), "--http-address=127.0.0.1:8483")...)
 
 	// The leader freezes with work in hand, and wakes after its successor has taken over.
 	n.createMany(0, 500)
-	c.Operator.Signal(syscall.SIGSTOP)
+	first.Signal(syscall.SIGSTOP)
 	before := n.grants()
 	n.createMany(500, 1000)
-	awaitEqual(t, "the standby's leading", true, func() bool { return strings.Contains(standby.Log(), "operator is leading") })
-	c.Operator.Signal(syscall.SIGCONT)
+	awaitLeading(t, second)
+	first.Signal(syscall.SIGCONT)
+	n.awaitUsed(1000)
 	awaitEqual(t, "the count of addresses", 1000, func() int { return len(n.grants()) })
 	full := n.grants()
 	for name, address := range before {
@@ -82,8 +91,8 @@ func (c cluster) testLeaderChange(t *testing.T) {
 	// The pool is full, and a service waits that a new leader comes to first.
 	n.edgeService("a-waiting")
 	n.await("a-waiting", "Ready", no, "PoolExhausted")
-	c.Operator.Stop(t)
-	standby.Stop(t)
+	first.Stop(t)
+	second.Stop(t)
 	var lease coordinationv1.Lease
 	if c.Get(t, lab.Namespace+"/edgelb-operator", &lease); ptr.Deref(lease.Spec.HolderIdentity, "") != "" {
 		t.Errorf("%s still holds the lease", *lease.Spec.HolderIdentity)

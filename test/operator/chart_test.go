@@ -1,0 +1,163 @@
+package operator
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/edgelb/edgelb/test/lab"
+)
+
+func render(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	must(t, lab.CheckMachine())
+	args = append([]string{"template", "edgelb", lab.Root() + "/charts/edgelb", "--namespace", lab.Namespace, "--kube-version", "1.34.0"}, args...)
+	out, err := exec.Command("helm", args...).CombinedOutput()
+	return string(out), err
+}
+
+// containers returns those of every workload in the manifests, by name.
+func containers(t *testing.T, manifests string) map[string]corev1.Container {
+	t.Helper()
+	found := map[string]corev1.Container{}
+	for document := range strings.SplitSeq(manifests, "\n---\n") {
+		var workload struct {
+			Spec struct{ Template corev1.PodTemplateSpec }
+		}
+		must(t, yaml.Unmarshal([]byte(document), &workload))
+		pod := workload.Spec.Template.Spec
+		for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
+			found[container.Name] = container
+		}
+	}
+	return found
+}
+
+func TestChartRefusesBadValues(t *testing.T) {
+	for value, want := range map[string]string{
+		"serviceproxy=false":                              "serviceproxy",
+		"agent.conntrack.maxpercore=1":                    "maxpercore",
+		"agent.dataplane=ipvs":                            "/agent/dataplane",
+		"agent.markMask=0x1":                              "two bits",
+		"pools.public.adresses={192.0.2.1}":               "adresses",
+		"peers.r.localASN=1,peers.r.bfd.interval=1":       "interval",
+		"peers.r.localASN=4294967296,peers.r.address=::1": "/peers/r/localASN",
+	} {
+		if out, err := render(t, "--set", value); err == nil || !strings.Contains(out, want) {
+			t.Errorf("%s: got %.300s, want a refusal that names %s", value, out, want)
+		}
+	}
+}
+
+func TestChartReachesEveryFlag(t *testing.T) {
+	manifests, err := render(t, "--set", "agent.clusterCIDRs={10.244.0.0/16,fd00::/48},agent.serviceCIDRs={10.96.0.0/16},agent.nodePortAddresses={10.0.0.0/8}",
+		"--set-json", "agent.hashSeed=4294967295,agent.conntrack.min=10000000", "--set", "agent.markMask=0xf00")
+	must(t, err)
+	rendered := containers(t, manifests)
+	// A pod has its own credentials and namespace, and replicas must elect.
+	settled := []string{"--help", "--kubeconfig", "--namespace", "--leader-elect"}
+	for _, name := range []string{"agent", "operator"} {
+		args := rendered[name].Args
+		help, err := exec.Command(lab.Binary(t), append(args, "--help")...).CombinedOutput()
+		if err != nil {
+			t.Fatalf("edgelb refuses %v: %s", args, help)
+		}
+		for _, match := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[-a-z]+)`).FindAllStringSubmatch(string(help), -1) {
+			isSet := func(arg string) bool { return strings.HasPrefix(arg, match[1]+"=") }
+			if !slices.Contains(settled, match[1]) && !slices.ContainsFunc(args, isSet) {
+				t.Errorf("no value sets %s of the %s", match[1], name)
+			}
+		}
+	}
+	if args := rendered["operator"].Args; !slices.Contains(args, "--max-edges=14") {
+		t.Errorf("four mark bits allow 14 edges: %v", args)
+	}
+}
+
+func TestChartAsksForLittle(t *testing.T) {
+	manifests, err := render(t, "--set", "cleanup.enabled=true")
+	must(t, err)
+	rendered := containers(t, manifests)
+	if len(rendered) != 5 {
+		t.Fatalf("found %d containers", len(rendered))
+	}
+	for name, container := range rendered {
+		security := container.SecurityContext
+		if security.Privileged != nil || *security.AllowPrivilegeEscalation || !*security.ReadOnlyRootFilesystem || !slices.Contains(security.Capabilities.Drop, "ALL") {
+			t.Errorf("%s: %v", name, security)
+		}
+		if name == "agent" || name == "cleanup" {
+			if !slices.Equal(security.Capabilities.Add, []corev1.Capability{"NET_ADMIN", "NET_RAW"}) {
+				t.Errorf("%s adds %v", name, security.Capabilities.Add)
+			}
+		} else if *security.RunAsUser == 0 || security.Capabilities.Add != nil {
+			t.Errorf("%s: %v", name, security)
+		}
+	}
+}
+
+// testAgentPolicy needs the EdgeNodes b and c.
+func (c cluster) testAgentPolicy(t *testing.T) {
+	write := func(tokenNode, edgeNode string) error {
+		current, err := c.Kubectl("", "get", "edgenode", edgeNode, "--output=json")
+		must(t, err)
+		_, err = c.Kubectl(current, "--kubeconfig", c.Kubeconfig(t, "edgelb-agent", tokenNode),
+			"replace", "--raw=/apis/edgelb.io/v1alpha1/edgenodes/"+edgeNode+"/status", "--filename=-")
+		return err
+	}
+	must(t, write("b", "b"))
+	for _, tokenNode := range []string{"b", ""} {
+		if err := write(tokenNode, "c"); err == nil || !strings.Contains(err.Error(), "only the EdgeNode of the node") {
+			t.Errorf("a token bound to %q wrote to c: %v", tokenNode, err)
+		}
+	}
+}
+
+var yamlBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
+
+// testManifests has the API server judge the kustomize tree, and each object in the docs.
+func (c cluster) testManifests(t *testing.T) {
+	for _, tree := range []string{"default", "samples"} {
+		_, err := c.Kubectl("", "apply", "--server-side", "--force-conflicts", "--dry-run=server", "--kustomize", lab.Root()+"/config/"+tree)
+		must(t, err)
+	}
+	pages, err := filepath.Glob(lab.Root() + "/docs/*.md")
+	must(t, err)
+	readmes, err := filepath.Glob(lab.Root() + "/*.md")
+	must(t, err)
+	checked := 0
+	for _, page := range append(pages, readmes...) {
+		text, err := os.ReadFile(page)
+		must(t, err)
+		for _, block := range yamlBlock.FindAllStringSubmatch(string(text), -1) {
+			if strings.HasPrefix(block[1], "# values.yaml") {
+				if out, err := render(t, "--values", c.WriteFile(t, "values.yaml", block[1])); err != nil {
+					t.Errorf("%s: %s", page, out)
+				}
+				continue
+			}
+			for document := range strings.SplitSeq(block[1], "---\n") {
+				if !strings.Contains(document, "apiVersion:") {
+					continue
+				}
+				object := decode(t, document)
+				object.SetNamespace("default")
+				if err := c.Kube.Create(t.Context(), object, client.DryRunAll, client.FieldValidation("Strict")); err != nil {
+					t.Errorf("%s: %v", page, err)
+				}
+				checked++
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("the docs hold no manifest")
+	}
+}

@@ -1,3 +1,6 @@
+# Needs the repository variables REGISTRY (a host and a path, such as registry.example.com/team)
+# and DEBIAN_MIRROR (a URL that has debian/ and debian-security/). The secrets REGISTRY_USER and
+# REGISTRY_PASSWORD log in to the registry; GitHub's own needs neither.
 name: release
 on:
   push:
@@ -11,7 +14,9 @@ jobs:
   release:
     runs-on: ubuntu-24.04
     env:
-      GH_TOKEN: ${{ github.token }}
+      REGISTRY: ${{ vars.REGISTRY }}
+      IMAGE: ${{ vars.REGISTRY }}/edgelb
+      DEBIAN_MIRROR: ${{ vars.DEBIAN_MIRROR }}
     steps:
     - uses: actions/checkout@v4
       with: {persist-credentials: false}
@@ -23,18 +28,20 @@ jobs:
         sudo apt-get install --yes debian-archive-keyring skopeo
         echo "$PWD/.tools/bin" >>"$GITHUB_PATH"
         echo "VERSION=${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
-        echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_ENV"
     - name: Build
       run: make check-generated dist
-    - name: Push the image
+    - name: Push the image and the chart
+      env:
+        LOGIN: ${{ secrets.REGISTRY_USER || github.actor }}
+        PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
       run: |
-        skopeo login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+        skopeo login "${REGISTRY%%/*}" --username "$LOGIN" --password-stdin <<<"$PASSWORD"
         skopeo copy --all oci-archive:dist/edgelb-image.tar "docker://$IMAGE:$VERSION"
-    - name: Push the chart
-      run: |
-        helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-        helm push "dist/edgelb-$VERSION.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
+        helm registry login "${REGISTRY%%/*}" --username "$LOGIN" --password-stdin <<<"$PASSWORD"
+        helm push "dist/edgelb-$VERSION.tgz" "oci://$REGISTRY/charts"
     - name: Publish the release
+      env:
+        GH_TOKEN: ${{ github.token }}
       run: |
         flags=(--verify-tag --generate-notes)
         [[ $VERSION != *-* ]] || flags+=(--prerelease)

@@ -1,3 +1,4 @@
+# Needs the repository variable DEBIAN_MIRROR: a URL that has debian/ and debian-security/.
 name: test
 on:
   push:
@@ -17,4 +18,6 @@ jobs:
     - uses: actions/setup-go@v5
       with: {go-version-file: go.mod}
     - run: sudo apt-get update && sudo apt-get install --yes debian-archive-keyring
-    - run: sudo env PATH="$PATH" .ci/run
+    - run: sudo env PATH="$PATH" DEBIAN_MIRROR="$DEBIAN_MIRROR" .ci/run
+      env:
+        DEBIAN_MIRROR: ${{ vars.DEBIAN_MIRROR }}

@@ -81,5 +81,4 @@ const (
 	ReasonTooManyEdges     = "TooManyEdges"
 	ReasonAddressesOutside = "AddressesOutsidePool"
 	ReasonUnsupported      = "Unsupported"
-	ReasonAllChecksFailing = "AllChecksFailing"
 )

@@ -1,5 +1,6 @@
 image:
-  repository: ghcr.io/edgelb/edgelb
+  # `make dist IMAGE=...` packages the chart with your own.
+  repository: edgelb
   # The default is the chart's appVersion.
   tag: ""
   # A digest (sha256:...) takes the tag's place.

@@ -5,3 +5,6 @@ resources:
 - ../crd
 - ../rbac
 - ../workloads
+# Name the image that you pushed:
+# images:
+# - {name: edgelb, newName: registry.example.com/edgelb}

@@ -40,7 +40,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: agent
-        image: "ghcr.io/edgelb/edgelb:0.1.0"
+        image: "edgelb:0.1.0"
         imagePullPolicy: IfNotPresent
         args:
         - agent

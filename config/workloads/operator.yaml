@@ -62,7 +62,7 @@ spec:
                   app.kubernetes.io/component: operator
       containers:
       - name: operator
-        image: "ghcr.io/edgelb/edgelb:0.1.0"
+        image: "edgelb:0.1.0"
         imagePullPolicy: IfNotPresent
         args:
         - operator

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -28,6 +29,7 @@ func (s *proxyScene) checkAgent(t *testing.T) {
 		{"a burst is merged and logs nothing", s.checkBurst},
 		{"an unservable Service gets an event", s.checkEvent},
 		{"a machine outside the cluster", s.checkOutsideMachine},
+		{"it replaces kube-proxy and hands back", s.checkHandover},
 		{"the Node is deleted and returns with another PodCIDR", s.checkNodeChanges},
 	} {
 		t.Run(test.name, test.check)
@@ -237,6 +239,55 @@ func (s *proxyScene) checkOutsideMachine(t *testing.T) {
 		machine.Run(t, lab.Binary(t), "cleanup")
 	}
 }
+
+// checkHandover follows the steps of docs/kube-proxy.md, under traffic.
+func (s *proxyScene) checkHandover(t *testing.T) {
+	for _, mode := range []string{lab.IPTables, lab.NFTables} {
+		t.Run(mode, func(t *testing.T) {
+			kubeProxy := s.node.StartKubeProxy(t, mode)
+			defer s.node.Run(t, "kube-proxy", "--cleanup")
+			defer kubeProxy.Stop(t)
+			s.awaitRow(t, podToClusterIP)
+
+			address := s.services["web"].ClusterIP().Port(80)
+			hold := func() []*lab.Held {
+				return []*lab.Held{
+					s.pod.Hold(t, address, 8, lab.Talk, lab.Push, lab.Idle, lab.Datagrams),
+					s.Client.Hold(t, nodePort("web").find(s, s.node.V4, lab.TCP), 6, lab.Talk, lab.Push, lab.Idle),
+				}
+			}
+			held, stop := hold(), s.pod.KeepSending(t, lab.Requests{To: address})
+
+			agent := s.agent(t, "handover-"+mode, "--dataplane="+mode)
+			agent.Start(t)
+			s.awaitProbe(t, "/readyz", http.StatusOK)
+			kubeProxy.Stop(t)
+			s.node.Run(t, "kube-proxy", "--cleanup")
+			s.awaitRow(t, podToClusterIP)
+			held = append(held, hold()...)
+
+			kubeProxy.Start(t)
+			lab.Eventually(t, "kube-proxy has written its rules", func() error {
+				status, body, err := s.node.Fetch("http://127.0.0.1:10249/metrics")
+				if err == nil && !kubeProxySynced.MatchString(body) {
+					return fmt.Errorf("status %d, and no IPv4 sync yet", status)
+				}
+				return err
+			})
+			agent.Args = append(agent.Args, "--service-proxy=false")
+			agent.Restart(t)
+			s.awaitProbe(t, "/readyz", http.StatusOK)
+			s.awaitRow(t, podToClusterIP)
+
+			stop().AllAnswered(t)
+			for _, connections := range held {
+				connections.NoneBroken(t)
+			}
+		})
+	}
+}
+
+var kubeProxySynced = regexp.MustCompile(`sync_proxy_rules_last_timestamp_seconds\{ip_family="IPv4"\} [1-9]`)
 
 // The API lets a PodCIDR change only by deleting the Node.
 func (s *proxyScene) checkNodeChanges(t *testing.T) {

@@ -20,13 +20,21 @@ import (
 	"github.com/edgelb/edgelb/test/lab"
 )
 
-// The client has this many more addresses, from 198.51.100.100, to be many sources.
-const proxySourceCount = 72
-
-func proxySources(first, count int) (sources []netip.Addr) {
+// addClientSources gives the client more addresses in the family of like, to be many sources.
+func addClientSources(t *testing.T, client *lab.Host, like netip.Addr, first, count int) (sources []netip.Addr) {
+	var lines []string
 	for i := range count {
-		sources = append(sources, netip.AddrFrom4([4]byte{198, 51, 100, byte(100 + first + i)}))
+		bytes := client.Like(like).AsSlice()
+		bytes[len(bytes)-1] = byte(100 + first + i)
+		source, _ := netip.AddrFromSlice(bytes)
+		sources = append(sources, source)
+		line := fmt.Sprintf("address add %s dev eth0", source)
+		if source.Is6() {
+			line += " nodad preferred_lft 0" // used only when asked for
+		}
+		lines = append(lines, line)
 	}
+	client.IP(t, lines...)
 	return sources
 }
 
@@ -42,12 +50,7 @@ func (s *proxyScene) addChangingServices(t *testing.T) {
 	s.add(t, "datagrams", onBothNodes)
 	s.add(t, "checked", lab.Placement{"worker1": 2, "worker2": 1}, externalLocal)
 	s.add(t, "download", onFarNode)
-
-	var lines []string
-	for _, source := range proxySources(0, proxySourceCount) {
-		lines = append(lines, fmt.Sprintf("address add %s/24 dev eth0", source))
-	}
-	s.Client.IP(t, lines...)
+	s.sources = addClientSources(t, s.Client, s.Client.V4, 0, 72)
 }
 
 // checkChanges covers what takes more than one packet to see.
@@ -78,7 +81,7 @@ func (s *proxyScene) podOfEach(t *testing.T, target proxyTarget, sources []netip
 }
 
 func (s *proxyScene) checkAffinity(t *testing.T) {
-	service, sources := s.services["sticky"], proxySources(0, 24)
+	service, sources := s.services["sticky"], s.sources[:24]
 	leaving, staying := service.Pods()[0], service.Pods()[1]
 	first := s.podOfEach(t, clusterIP("sticky"), sources)
 	if pods := slices.Compact(slices.Sorted(maps.Values(first))); len(pods) != 2 {
@@ -103,7 +106,7 @@ func (s *proxyScene) checkAffinity(t *testing.T) {
 	// A source that asks too early is bound to the other pod, so the wait is for another Service's change.
 	leaving.SetState(t, lab.Ready)
 	s.awaitProxy(t)
-	if fresh := s.podOfEach(t, clusterIP("sticky"), proxySources(24, 24)); !slices.Contains(slices.Collect(maps.Values(fresh)), leaving.Name) {
+	if fresh := s.podOfEach(t, clusterIP("sticky"), s.sources[24:48]); !slices.Contains(slices.Collect(maps.Values(fresh)), leaving.Name) {
 		t.Errorf("the pod that came back got no new source: %v", fresh)
 	}
 	if err := allStay(); err != nil {
@@ -120,7 +123,7 @@ func (s *proxyScene) awaitProxy(t *testing.T) {
 }
 
 func (s *proxyScene) checkAffinityTimeout(t *testing.T) {
-	sources := proxySources(48, 24)
+	sources := s.sources[48:]
 	first := s.podOfEach(t, clusterIP("brief"), sources)
 	time.Sleep(1500 * time.Millisecond) // the timeout under test, which any request would renew
 	if again := s.podOfEach(t, clusterIP("brief"), sources); maps.Equal(first, again) {

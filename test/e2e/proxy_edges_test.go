@@ -40,6 +40,7 @@ func TestMixedBackEnds(t *testing.T) {
 	t.Run("an iptables edge refuses mode Direct", s.checkDirect)
 	t.Run("FORWARD policy DROP in both variants", s.checkForwardDrop)
 	t.Run("a node changes its back end", s.checkSwitch)
+	t.Run("edges on one back end agree on a source's pod", s.checkAffinity)
 	t.Run("beside kube-proxy", s.checkBesideKubeProxy)
 }
 
@@ -141,6 +142,28 @@ func (s mixedScene) checkSwitch(t *testing.T) {
 		inside.NoneBroken(t)
 		s.checkClientIsSeen(t, s.address)
 		pod.AwaitPods(t, s.web.ClusterIP().Port(80), s.web.Pods()...)
+	}
+}
+
+// The router spreads one source's connections over both edges.
+func (s mixedScene) checkAffinity(t *testing.T) {
+	pods := s.Pods(t, "sticky", lab.Placement{"worker1": 1, "worker2": 1}, lab.DualStack).Pods()
+	addresses := s.Expose(t, "sticky", "sessionAffinity: {timeoutSeconds: 600}")
+	for round, change := range []struct{ edge, to, back string }{{"edge1", lab.IPTables, lab.NFTables}, {"edge2", lab.NFTables, lab.IPTables}} {
+		s.restartAgent(t, s.Host(change.edge), "--dataplane="+change.to)
+		for _, address := range addresses.All() {
+			s.Router.AwaitRoute(t, address, s.Edges()...)
+			var all lab.Replies
+			for _, source := range addClientSources(t, s.Client, address, 24*round, 24) {
+				replies := s.Client.Send(lab.Requests{To: lab.At(address, 80), From: source, Count: 8})
+				replies.EvenAcross(t, 1)
+				all = append(all, replies...)
+			}
+			if err := all.Reached(pods...); err != nil {
+				t.Errorf("on %s: %v", change.to, err)
+			}
+		}
+		s.restartAgent(t, s.Host(change.edge), "--dataplane="+change.back)
 	}
 }
 

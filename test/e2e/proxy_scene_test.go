@@ -71,6 +71,7 @@ type proxyScene struct {
 	node        *lab.Host
 	pod, farPod *lab.Pod
 	services    map[string]*lab.Service
+	sources     []netip.Addr // more addresses of the client
 	agentArgs   []string
 	lastAddress int
 }

@@ -1,0 +1,90 @@
+package bench
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/edgelb/edgelb/test/lab"
+)
+
+const endpointsPerService = 5
+
+// Addresses beyond the lab's own plan.
+var (
+	clusterRange = netip.MustParsePrefix("10.244.0.0/14")
+	// sinkRange has the endpoints of the Services that are loaded in bulk. One pod answers on all of it.
+	sinkRange     = netip.MustParsePrefix("10.246.0.0/15")
+	poolRange     = netip.MustParsePrefix("198.18.0.0/20")
+	externalRange = netip.MustParsePrefix("198.19.0.0/24")
+)
+
+// nth returns the address n places after the start of an IPv4 range.
+func nth(prefix netip.Prefix, n int) netip.Addr {
+	b := prefix.Addr().As4()
+	n += int(b[1])<<16 | int(b[2])<<8 | int(b[3])
+	return netip.AddrFrom4([4]byte{b[0], byte(n >> 16), byte(n >> 8), byte(n)})
+}
+
+// startLab starts a lab whose pod network is routed over the nodes' shared link.
+// The lab's usual overlay would burden the peers, which depend on the pod network.
+// No agent runs yet.
+func startLab(t *testing.T, options lab.Options) *lab.Lab {
+	options.SharedLink, options.NoAgents, options.Pool = true, true, []string{poolRange.String()}
+	options.AgentArgs = []string{"--transport=native"}
+	l := lab.Start(t, options)
+	l.Client.Sysctl(t, "net.ipv4.ip_local_port_range=1024 65535")
+	for _, node := range l.Nodes() {
+		node.Sysctl(t, "net.ipv4.conf.all.send_redirects=0", "net.ipv4.conf.eth0.send_redirects=0")
+		lines := []string{"link delete " + lab.OverlayDevice}
+		for _, other := range l.Nodes() {
+			if other != node {
+				lines = append(lines, fmt.Sprintf("route add %s via %s", other.PodCIDRs()[0], other.V4))
+			}
+		}
+		node.IP(t, lines...)
+		resetRules(t, node)
+	}
+	return l
+}
+
+// resetRules leaves a node with the one rule that a routed pod network needs.
+func resetRules(t *testing.T, node *lab.Host) {
+	t.Helper()
+	node.NFT(t, "flush ruleset")
+	node.Run(t, "iptables", "-t", "nat", "-A", "POSTROUTING", "-s", clusterRange.String(), "!", "-d", clusterRange.String(), "-j", "MASQUERADE")
+	forgetFlows(t, node)
+}
+
+func forgetFlows(t *testing.T, nodes ...*lab.Host) {
+	t.Helper()
+	for _, node := range nodes {
+		check(t, node.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }))
+	}
+}
+
+// A backend is one pod that answers on several addresses, and so stands for that many endpoints.
+type backend struct {
+	*lab.Pod
+	endpoints []netip.Addr
+}
+
+func startBackend(t *testing.T, l *lab.Lab, node string) backend {
+	t.Helper()
+	b := backend{Pod: l.Pods(t, "pod-on-"+node, lab.Placement{node: 1}).Pods()[0]}
+	b.SetMTU(t, 1500)
+	upperHalf := netip.PrefixFrom(nth(b.Node.PodCIDRs()[0], 128), 25)
+	b.answerOn(t, upperHalf)
+	for i := range endpointsPerService {
+		b.endpoints = append(b.endpoints, nth(upperHalf, 1+i))
+	}
+	return b
+}
+
+func (b backend) answerOn(t *testing.T, prefix netip.Prefix) {
+	t.Helper()
+	b.IP(t, fmt.Sprintf("route add local %s dev lo", prefix))
+	b.Node.IP(t, fmt.Sprintf("route add %s via %s", prefix, b.V4))
+}

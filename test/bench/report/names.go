@@ -1,0 +1,92 @@
+package report
+
+import "slices"
+
+// A Metric is a column's heading, with its unit.
+type Metric string
+
+// Programming.
+const (
+	Start       Metric = "Start, s"
+	Change      Metric = "One change, ms"
+	Memory      Metric = "Memory, MiB"
+	PeakMemory  Metric = "Peak with children, MiB"
+	ConnectTime Metric = "Connect, µs"
+
+	WideStart  Metric = "Start with it, s"
+	WideChange Metric = "One slice replaced, ms"
+
+	ChurnRate   Metric = "Changes/s"
+	ChurnMedian Metric = "Median delay, ms"
+	ChurnTail   Metric = "99th percentile, ms"
+	ChurnLate   Metric = "Given up on, %"
+	ChurnCPU    Metric = "CPU, % of a core"
+
+	IdleCPU    Metric = "Idle, % of a core"
+	AuditCPU   Metric = "Full comparison, at most, % of a core"
+	IdleWrites Metric = "API writes but leases"
+
+	Created   Metric = "All created, s"
+	Announced Metric = "All in the router's table, s"
+)
+
+// Forwarding.
+const (
+	Packets     Metric = "k packets/s"
+	Connections Metric = "k connections/s"
+	Throughput  Metric = "Gbit/s"
+	Latency     Metric = "Median, µs"
+	LatencyTail Metric = "99th percentile, µs"
+
+	Replicated   Metric = "Replication on, k connections/s"
+	Unreplicated Metric = "Replication off, k connections/s"
+)
+
+// moreIsBetter is asked only of metrics that are compared with a peer's.
+func (m Metric) moreIsBetter() bool { return m == Packets || m == Connections || m == Throughput }
+
+// A Subject is a row's heading: what was measured.
+type Subject string
+
+// Service proxies. kube-proxy's are paths too.
+const (
+	EdgelbNFTables    Subject = "edgelb nftables"
+	EdgelbIPTables    Subject = "edgelb iptables"
+	KubeProxyNFTables Subject = "kube-proxy nftables"
+	KubeProxyIPTables Subject = "kube-proxy iptables"
+)
+
+// Paths from the client to a pod.
+const (
+	PlainRouting   Subject = "Plain routing"
+	HAProxy        Subject = "HAProxy"
+	DNATNative     Subject = "DNAT, native"
+	DirectNative   Subject = "Direct, native"
+	DNATTunnel     Subject = "DNAT, tunnel"
+	DirectTunnel   Subject = "Direct, tunnel"
+	Masquerade     Subject = "Masquerade"
+	DNATIPTables   Subject = "DNAT, native, iptables"
+	KubeProxyLocal Subject = "kube-proxy nftables, pods on the node"
+	DNATLocal      Subject = "DNAT, pods on the edge"
+)
+
+// Parts of an idle cluster.
+const (
+	EdgeNFTables   Subject = "Edge, nftables"
+	EdgeIPTables   Subject = "Edge, iptables"
+	WorkerNFTables Subject = "Worker, nftables"
+	WorkerIPTables Subject = "Worker, iptables"
+	Cluster        Subject = "Whole cluster"
+)
+
+var (
+	kubeProxies = []Subject{KubeProxyNFTables, KubeProxyIPTables}
+	proxies     = []Subject{EdgelbNFTables, EdgelbIPTables, KubeProxyNFTables, KubeProxyIPTables}
+	agents      = []Subject{EdgeNFTables, EdgeIPTables, WorkerNFTables, WorkerIPTables}
+
+	// keepingClient are edgelb's paths over two nodes on which the pod sees the client's address.
+	keepingClient = []Subject{DirectNative, DNATNative, DNATIPTables, DirectTunnel, DNATTunnel}
+	modes         = slices.Concat(keepingClient, []Subject{Masquerade})
+
+	forwardingMetrics = []Metric{Packets, Connections, Throughput, Latency, LatencyTail}
+)

@@ -1,0 +1,181 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// flat is how much slower one change may get over the whole range of sizes and still count as flat.
+const flat = 1.5
+
+// A verdict is a target and what was measured. A target whose samples are missing gets none.
+type verdict struct {
+	what, target, measured string
+	met                    bool
+}
+
+type judge struct {
+	*Results
+	all []verdict
+}
+
+func (r *Results) verdicts() []verdict {
+	j := &judge{Results: r}
+	j.programming()
+	j.growth()
+	j.idle()
+	for _, size := range r.sizes(Connections) {
+		j.againstHAProxy(size)
+		j.againstKubeProxy(size)
+	}
+	j.replication()
+	return j.all
+}
+
+func (j *judge) add(what, target string, met bool, format string, args ...any) {
+	j.all = append(j.all, verdict{what, target, fmt.Sprintf(format, args...), met})
+}
+
+// advantage is how many times better ours is than theirs.
+func advantage(ours, theirs Series) float64 {
+	if ours.Metric.moreIsBetter() {
+		return ours.Median() / theirs.Median()
+	}
+	return theirs.Median() / ours.Median()
+}
+
+// ranked returns the subjects' series, the best first.
+func (j *judge) ranked(metric Metric, size int, subjects ...Subject) (all []Series) {
+	for _, subject := range subjects {
+		if s, found := j.find(metric, subject, size); found {
+			all = append(all, s)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b Series) int {
+		switch lead := advantage(a, b); {
+		case lead > 1:
+			return -1
+		case lead < 1:
+			return 1
+		}
+		return 0
+	})
+	return all
+}
+
+// versus calls f with a subject's series and the best of the peers', if there are both.
+func (j *judge) versus(metric Metric, size int, subject Subject, peers []Subject, f func(ours, theirs Series)) {
+	if ours, found := j.find(metric, subject, size); found {
+		if theirs := j.ranked(metric, size, peers...); len(theirs) > 0 {
+			f(ours, theirs[0])
+		}
+	}
+}
+
+func (j *judge) programming() {
+	faster := func(what string, metric Metric, subject Subject, peers []Subject, target string, times float64) {
+		j.versus(metric, j.MainSize, subject, peers, func(ours, theirs Series) {
+			lead := advantage(ours, theirs)
+			j.add(what, target, lead >= times, "%s times as fast as %s", figure(lead), theirs.Subject)
+		})
+	}
+	at := " at " + count(j.MainSize) + " Services"
+	faster("Start"+at, Start, EdgelbNFTables, kubeProxies, "5 times as fast", 5)
+	faster("One change"+at, Change, EdgelbNFTables, kubeProxies, "10 times as fast", 10)
+	j.versus(Memory, j.MainSize, EdgelbNFTables, kubeProxies, func(ours, theirs Series) {
+		share := ours.Median() / theirs.Median()
+		j.add("Memory"+at, "at most 0.6", share <= 0.6, "%s of %s", figure(share), theirs.Subject)
+	})
+	j.versus(ConnectTime, j.MainSize, EdgelbNFTables, kubeProxies, func(ours, theirs Series) {
+		j.add("Connect time"+at, "within the peer's spread, or less", ours.Median() <= slices.Max(theirs.Samples),
+			"%s of %s", figure(ours.Median()/theirs.Median()), theirs.Subject)
+	})
+	faster("Start, iptables back end", Start, EdgelbIPTables, []Subject{KubeProxyIPTables}, "faster", 1)
+	faster("One change, iptables back end", Change, EdgelbIPTables, []Subject{KubeProxyIPTables}, "faster", 1)
+}
+
+func (j *judge) growth() {
+	sizes := j.sizes(Start)
+	if len(sizes) < 2 {
+		return
+	}
+	least, most := sizes[0], sizes[len(sizes)-1]
+	grows := func(what string, metric Metric, limit float64) {
+		small, foundSmall := j.find(metric, EdgelbNFTables, least)
+		large, foundLarge := j.find(metric, EdgelbNFTables, most)
+		if foundSmall && foundLarge {
+			times := large.Median() / small.Median()
+			j.add(fmt.Sprintf("%s, from %s to %s Services", what, count(least), count(most)),
+				fmt.Sprintf("at most %.3g times", limit), times <= limit, "%s times", figure(times))
+		}
+	}
+	grows("One change", Change, flat)
+	grows("Start", Start, float64(most)/float64(least))
+	grows("Memory", Memory, float64(most)/float64(least))
+}
+
+func (j *judge) idle() {
+	var busiest Subject
+	var most float64
+	for _, subject := range agents {
+		idle, foundIdle := j.find(IdleCPU, subject, j.MainSize)
+		audit, foundAudit := j.find(AuditCPU, subject, j.MainSize)
+		if foundIdle && foundAudit && idle.Median()+audit.Median() >= most {
+			busiest, most = subject, idle.Median()+audit.Median()
+		}
+	}
+	if busiest != "" {
+		j.add("Busiest idle agent, with repair checks", "under 1% of a core", most < 1, "%s%% (%s)", figure(most), strings.ToLower(string(busiest)))
+	}
+	if writes, found := j.find(IdleWrites, Cluster, j.MainSize); found {
+		j.add("API writes of an idle cluster, but leases", "none", slices.Max(writes.Samples) == 0, "%.0f", slices.Max(writes.Samples))
+	}
+}
+
+func (j *judge) againstHAProxy(size int) {
+	for _, metric := range []Metric{Connections, Throughput} {
+		ours := j.ranked(metric, size, modes...)
+		theirs, found := j.find(metric, HAProxy, size)
+		if !found || len(ours) == 0 {
+			continue
+		}
+		best, worst := ours[0], ours[len(ours)-1]
+		j.add(fmt.Sprintf("Every mode against HAProxy, %s, %s other Services", metric, count(size)), "1.5 times", advantage(worst, theirs) >= 1.5,
+			"from %s (%s) to %s (%s)", figure(advantage(worst, theirs)), worst.Subject, figure(advantage(best, theirs)), best.Subject)
+	}
+}
+
+// againstKubeProxy takes one mode for all columns, the one whose weakest column
+// is strongest. kube-proxy may take its better mode in each.
+func (j *judge) againstKubeProxy(size int) {
+	var best Subject
+	var bestLeads []float64
+	for _, subject := range keepingClient {
+		var leads []float64
+		for _, metric := range forwardingMetrics {
+			j.versus(metric, size, subject, kubeProxies, func(ours, theirs Series) { leads = append(leads, advantage(ours, theirs)) })
+		}
+		if len(leads) == len(forwardingMetrics) && (best == "" || slices.Min(leads) > slices.Min(bestLeads)) {
+			best, bestLeads = subject, leads
+		}
+	}
+	if best == "" {
+		return
+	}
+	j.add(fmt.Sprintf("Best mode that keeps the client's address against kube-proxy, %s other Services", count(size)),
+		"1 or better in every column", slices.Min(bestLeads) >= 1,
+		"%s: packets %.2f, connections %.2f, throughput %.2f, median latency %.2f, 99th percentile %.2f",
+		best, bestLeads[0], bestLeads[1], bestLeads[2], bestLeads[3], bestLeads[4])
+}
+
+func (j *judge) replication() {
+	for _, subject := range modes {
+		on, foundOn := j.find(Replicated, subject, 0)
+		off, foundOff := j.find(Unreplicated, subject, 0)
+		if foundOn && foundOff {
+			cost := 100 * (1 - on.Median()/off.Median())
+			j.add("Cost of replication, "+string(subject), "under 5% of the connection rate", cost < 5, "%.1f%%", cost)
+		}
+	}
+}

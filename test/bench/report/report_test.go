@@ -1,0 +1,116 @@
+package report
+
+import (
+	"encoding/xml"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func open(t *testing.T, dir string) *Results {
+	t.Helper()
+	r, err := Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.MainSize = 5000
+	return r
+}
+
+func series(metric Metric, subject Subject, size int, samples ...float64) Series {
+	return Series{Key{metric, subject, size}, samples}
+}
+
+// forwarding gives a subject one sample in each column.
+func forwarding(subject Subject, samples ...float64) (all []Series) {
+	for i, metric := range forwardingMetrics {
+		all = append(all, series(metric, subject, 0, samples[i]))
+	}
+	return all
+}
+
+func TestVerdicts(t *testing.T) {
+	for name, c := range map[string]struct {
+		series []Series
+		want   string
+	}{
+		"the better kube-proxy mode is the peer": {
+			[]Series{series(Start, EdgelbNFTables, 5000, 3), series(Start, KubeProxyIPTables, 5000, 150), series(Start, KubeProxyNFTables, 5000, 12)},
+			"4.00 times as fast as kube-proxy nftables | **missed**",
+		},
+		"medians are compared": {
+			[]Series{series(Change, EdgelbNFTables, 5000, 900, 20, 10), series(Change, KubeProxyIPTables, 5000, 300)},
+			"15.0 times as fast as kube-proxy iptables | met",
+		},
+		"connect time within the spread": {
+			[]Series{series(ConnectTime, EdgelbNFTables, 5000, 11), series(ConnectTime, KubeProxyNFTables, 5000, 9, 10, 11)},
+			"1.10 of kube-proxy nftables | met",
+		},
+		"growth beyond the count": {
+			[]Series{series(Start, EdgelbNFTables, 1000, 1), series(Start, EdgelbNFTables, 10000, 11)},
+			"at most 10 times | 11.0 times | **missed**",
+		},
+		"the worst mode faces HAProxy": {
+			[]Series{series(Connections, HAProxy, 0, 10), series(Connections, DNATTunnel, 0, 14), series(Connections, DirectNative, 0, 30)},
+			"from 1.40 (DNAT, tunnel) to 3.00 (Direct, native) | **missed**",
+		},
+		"one mode must win every column": {
+			slices.Concat(forwarding(KubeProxyNFTables, 10, 10, 10, 10, 10), forwarding(Masquerade, 20, 20, 20, 5, 5),
+				forwarding(DirectNative, 9, 20, 20, 5, 5), forwarding(DNATNative, 20, 20, 20, 5, 20)),
+			"Direct, native: packets 0.90, connections 2.00, throughput 2.00, median latency 2.00, 99th percentile 2.00 | **missed**",
+		},
+		"the full comparison counts as idle work": {
+			[]Series{series(IdleCPU, EdgeNFTables, 5000, 0.7), series(AuditCPU, EdgeNFTables, 5000, 0.4)},
+			"1.10% (edge, nftables) | **missed**",
+		},
+		"one write is too many": {[]Series{series(IdleWrites, Cluster, 5000, 0, 1, 0)}, "none | 1 | **missed**"},
+		"replication": {
+			[]Series{series(Replicated, DNATNative, 0, 48), series(Unreplicated, DNATNative, 0, 50)},
+			"4.0% | met",
+		},
+	} {
+		r := open(t, t.TempDir())
+		r.Series = c.series
+		if got := r.Markdown(); !strings.Contains(got, c.want) {
+			t.Errorf("%s: no %q in\n%s", name, c.want, got)
+		}
+	}
+}
+
+func TestALaterRunReplacesOnlyWhatItMeasures(t *testing.T) {
+	dir := t.TempDir()
+	start, memory := Key{Start, EdgelbNFTables, 5000}, Key{Memory, EdgelbNFTables, 5000}
+	first := open(t, dir)
+	first.Add(start, 9)
+	first.Add(memory, 1234)
+	if err := first.Save(); err != nil {
+		t.Fatal(err)
+	}
+
+	second := open(t, dir)
+	second.Add(start, 1)
+	second.Add(start, 2)
+
+	if got, want := second.Markdown(), "| edgelb nftables | 1.50 (1.00–2.00) | – | 1,234 |"; !strings.Contains(got, want) {
+		t.Errorf("no %q in\n%s", want, got)
+	}
+}
+
+func TestPlotKeepsEveryPointInsideItsAxes(t *testing.T) {
+	r := open(t, t.TempDir())
+	r.Series = []Series{series(Start, EdgelbNFTables, 1000, 0.1), series(Start, EdgelbNFTables, 5000, 1), series(Start, KubeProxyIPTables, 5000, 300)}
+	var image struct {
+		Points []struct {
+			X float64 `xml:"cx,attr"`
+			Y float64 `xml:"cy,attr"`
+		} `xml:"g>circle"`
+	}
+	if err := xml.Unmarshal([]byte(r.Plot()), &image); err != nil || len(image.Points) != len(r.Series) {
+		t.Fatalf("%d points, error %v, in\n%s", len(image.Points), err, r.Plot())
+	}
+	for _, p := range image.Points {
+		if p.X < plotLeft || p.X > plotRight || p.Y < plotTop || p.Y > plotBottom {
+			t.Errorf("a point is at %+v", p)
+		}
+	}
+}

@@ -72,6 +72,7 @@ type Node struct {
 	cluster   Cluster
 	kernel    kernelState
 	announcer announcer
+	sweeper   sweeper
 	liveness  liveness
 	problems  problemLists
 }
@@ -207,6 +208,7 @@ func (n *Node) round(ctx context.Context, now time.Time, ticked bool) {
 	n.watchOthers(ctx, change, ticked)
 	n.announce(change, now)
 	n.publish(change)
+	n.sweep(change.Rules.Frontends)
 	if ticked {
 		n.tidy(ctx, now)
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"runtime/debug"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,8 +36,6 @@ type kernelState struct {
 	retryAt   time.Time
 	// rounds counts those that programmed all of the plan.
 	rounds int
-	// unswept is set while stale UDP flows may be left.
-	unswept bool
 
 	underlay   netip.Addr
 	machine    plan.Machine
@@ -118,10 +115,9 @@ func (n *Node) program(ctx context.Context, change plan.Change, now time.Time) b
 		n.log.Info("the node is programmed", "dataplane", n.config.Plan.Dataplane, "frontends", len(n.cluster.Plan().Rules.Frontends))
 	}
 	n.log.Debug("applied a change", "frontends", len(change.Rules.Frontends), "routes", len(change.Addresses), "took", time.Since(now))
-	k.unswept = k.unswept || k.needsSync
+	n.sweeper.all = n.sweeper.all || k.needsSync
 	k.err, k.needsSync, k.routesDrifted, k.rulesDrifted, k.damaged, k.retryWait = nil, false, false, false, false, 0
 	k.rounds++
-	n.dropStaleFlows(change.Rules.Frontends)
 	return changed
 }
 
@@ -140,7 +136,7 @@ func (n *Node) write(ctx context.Context, change plan.Change) error {
 		n.noteRepair("rules", wrote && k.rulesDrifted && len(change.Rules.Frontends) == 0)
 		if wrote && k.rounds > 0 {
 			// Flows that began while the rules were gone are untranslated, and the pins went with the table.
-			k.unswept = true
+			n.sweeper.all = true
 			n.resyncFlows()
 		}
 	} else if change.Rules.Host || len(change.Rules.Frontends) > 0 {
@@ -198,53 +194,9 @@ func (n *Node) noteRepair(part string, repaired bool) {
 	}
 }
 
-// dropStaleFlows frees UDP clients that conntrack would hold to an endpoint that is gone, or to none.
-func (n *Node) dropStaleFlows(changes []plan.FrontendChange) {
-	var stale []flows.Current
-	add := func(frontend *plan.Frontend, live []netip.AddrPort) {
-		if frontend.Protocol == plan.UDP && !frontend.Stateless {
-			stale = append(stale, flows.Current{FrontendKey: frontend.FrontendKey, EndPort: frontend.EndPort, Endpoints: live})
-		}
-	}
-	if n.kernel.unswept {
-		for _, frontend := range n.cluster.Plan().Rules.Frontends {
-			add(frontend, frontend.Live)
-		}
-	}
-	for _, change := range changes {
-		switch {
-		case change.New == nil && change.Old.Exclusive, change.New == nil && n.config.Plan.ServiceProxy:
-			add(change.Old, nil)
-		case change.New != nil && !n.kernel.unswept && mayStrandFlows(change.Old, change.New):
-			add(change.New, change.New.Live)
-		}
-	}
-	if len(stale) == 0 {
-		n.kernel.unswept = false
-		return
-	}
-	_, err := flows.DropStale(stale)
-	if n.kernel.unswept = err != nil; err != nil {
-		n.log.Warn("could not remove stale UDP flows; trying again", "error", err)
-	}
-}
-
-func mayStrandFlows(old, next *plan.Frontend) bool {
-	if old == nil || len(old.Picks()) < len(next.Picks()) {
-		return true
-	}
-	return slices.ContainsFunc(old.Live, func(endpoint netip.AddrPort) bool {
-		_, stays := slices.BinarySearchFunc(next.Live, endpoint, netip.AddrPort.Compare)
-		return !stays
-	})
-}
-
 // tidy does the work that nothing waits for.
 func (n *Node) tidy(ctx context.Context, now time.Time) {
 	k := &n.kernel
-	if k.err == nil && k.unswept {
-		n.dropStaleFlows(nil)
-	}
 	if k.err == nil && n.router.Lingering() && now.After(k.collectAt) {
 		k.collectAt = now.Add(collectEvery)
 		inUse, err := flows.PodsInUse(n.config.Plan.Marks)

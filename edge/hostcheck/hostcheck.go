@@ -1,19 +1,39 @@
-// Package hostcheck looks for what on a node would stop edgelb's traffic.
+// Package hostcheck looks for what on a node would stop edgelb's traffic. It
+// starts no process and changes nothing.
 package hostcheck
 
 import (
 	"context"
 	"fmt"
 	"net/netip"
+	"sync"
+	"time"
 
 	"github.com/edgelb/edgelb/edge/plan"
 	"github.com/edgelb/edgelb/edge/routing"
+)
+
+// The names of the results.
+const (
+	Kernel     = "Kernel"
+	Forwarding = "Forwarding"
+	MTU        = "MTU"
+	MarkBits   = "MarkBits"
+	Conntrack  = "Conntrack"
+	ReturnPath = "ReturnPath"
+	// CNI and Firewall fail on what may stop traffic, depending on settings that cannot be seen from here.
+	CNI      = "CNI"
+	Firewall = "Firewall"
+	// Settings never fails. It lists, as flag=value, what must agree among nodes.
+	Settings = "Settings"
 )
 
 // Input is a snapshot of the node.
 type Input struct {
 	Config  plan.Config
 	Sysctls routing.Sysctls
+	// ReplicationPort is zero if flows are not replicated.
+	ReplicationPort uint16
 	// Addresses are the Node's; Machine is what the kernel has.
 	Addresses []netip.Addr
 	Machine   plan.Machine
@@ -21,23 +41,70 @@ type Input struct {
 	Tunnel *plan.Tunnel
 }
 
-// Result is written to the API, so its Message must not change unless the finding does.
+// Result is written to the API, so its Message must not change unless the
+// finding does. That of a failure reads "cause; mend".
 type Result struct {
 	Name    string
 	OK      bool
 	Message string
 }
 
-// Run returns the results in a fixed order.
-func Run(_ context.Context, input Input) []Result {
-	return []Result{forwarding(input)}
+func pass(name, format string, args ...any) Result {
+	return Result{name, true, fmt.Sprintf(format, args...)}
 }
 
-func forwarding(input Input) Result {
-	for _, address := range input.Addresses {
-		if family := plan.FamilyOf(address); !input.Sysctls.Forwards(family) {
-			return Result{"Forwarding", false, fmt.Sprintf("%s forwarding is off; set net.ipv%d.conf.all.forwarding=1", family, family)}
+func fail(name, format string, args ...any) Result {
+	return Result{name, false, fmt.Sprintf(format, args...)}
+}
+
+// unchecked passes, because it shows nothing wrong with the node.
+func unchecked(name string, err error) Result { return pass(name, "%s%v", NotChecked, err) }
+
+// NotChecked starts the message of a check that could not be made.
+const NotChecked = "not checked: "
+
+// Checker remembers enough between runs to keep them cheap and their results
+// steady. Its zero value is ready, and it is safe for concurrent use.
+type Checker struct {
+	mutex sync.Mutex
+	// crowded is true while conntrack counts as nearly full.
+	crowded  bool
+	rules    foreignRules
+	rulesErr error
+	rulesDue time.Time
+}
+
+// restPerRule makes a node with many rules read them seldom: 50,000 every eight minutes.
+const restPerRule = 10 * time.Millisecond
+
+// Run returns the results in a fixed order.
+func (c *Checker) Run(ctx context.Context, input Input) []Result {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if now := time.Now(); !now.Before(c.rulesDue) {
+		// A dump that a writer interrupted proves nothing, so the last one stands.
+		if rules, err := readForeignRules(input.Config); !interrupted(err) {
+			c.rules, c.rulesErr, c.rulesDue = rules, err, now.Add(time.Duration(rules.read)*restPerRule)
 		}
 	}
-	return Result{"Forwarding", true, "on"}
+	return []Result{
+		kernel(input),
+		forwarding(input),
+		mtu(ctx, input),
+		c.markBits(input),
+		c.conntrack(input.Sysctls),
+		returnPath(input),
+		cni(),
+		c.firewall(),
+		settings(input),
+	}
+}
+
+var shared Checker
+
+// Run uses one Checker for the whole process.
+func Run(ctx context.Context, input Input) []Result { return shared.Run(ctx, input) }
+
+func settings(input Input) Result {
+	return pass(Settings, "--tunnel-port=%d --hash-seed=%#x --replication-port=%d", input.Config.TunnelPort, input.Config.HashSeed, input.ReplicationPort)
 }

@@ -1,0 +1,125 @@
+package hostcheck
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"strings"
+
+	"github.com/edgelb/edgelb/edge/iptables"
+	"github.com/edgelb/edgelb/edge/nftables"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// foreignRules is what other programs' packet rules do that matters to edgelb.
+type foreignRules struct {
+	// read counts all rules and chains, edgelb's too.
+	read int
+	// used has each bit that a rule sets, and clash names the first rule that sets one of ours.
+	used  uint32
+	clash string
+	// dropper names the first forward chain with a drop policy, other than the one in which edgelb accepts.
+	dropper string
+}
+
+// markWrite is a rule's setting of some bits.
+type markWrite struct {
+	bits      uint32
+	conntrack bool
+}
+
+func readForeignRules(config plan.Config) (foreignRules, error) {
+	var found foreignRules
+	note := func(family, table, chain string, write markWrite) {
+		if write.bits == 0 || table == nftables.TableName || iptables.IsOwnChain(chain) {
+			return
+		}
+		found.used |= write.bits
+		kind, ours := "packet", config.Marks.Mask
+		if write.conntrack {
+			kind, ours = "conntrack", config.Marks.All()
+		}
+		if write.bits&ours != 0 && found.clash == "" {
+			found.clash = fmt.Sprintf("chain %.64q of %s table %.64q sets %s mark bits %#x", chain, family, table, kind, write.bits&ours)
+		}
+	}
+	err := eachNFTRule(func(family, table, chain string, expressions []byte) {
+		found.read++
+		for _, write := range markWrites(expressions) {
+			note(family, table, chain, write)
+		}
+	})
+	if err != nil {
+		return found, err
+	}
+	for _, family := range config.Families {
+		err := iptables.EachLegacyTarget(family, func(table, chain, target string, data []byte) {
+			found.read++
+			note("iptables-legacy", table, chain, targetWrite(target, data))
+		})
+		if err != nil {
+			return found, err
+		}
+	}
+	err = eachDroppingForwardChain(func(family, table, chain string) {
+		isIPTables := strings.HasPrefix(family, "ip") && table == "filter" && chain == "FORWARD"
+		if !isIPTables && table != nftables.TableName && found.dropper == "" {
+			found.dropper = fmt.Sprintf("chain %.64q of %s table %.64q", chain, family, table)
+		}
+	})
+	return found, err
+}
+
+// targetWrite reads iptables' targets MARK and CONNMARK, whose data starts with the bits to set.
+func targetWrite(target string, data []byte) markWrite {
+	if target != "MARK" && target != "CONNMARK" || len(data) < 4 {
+		return markWrite{}
+	}
+	return markWrite{binary.NativeEndian.Uint32(data), target == "CONNMARK"}
+}
+
+func (c *Checker) markBits(input Input) Result {
+	rules, err := policyRules(input.Config.Families)
+	if err != nil {
+		return unchecked(MarkBits, err)
+	}
+	marks, used, clash := input.Config.Marks, c.rules.used, c.rules.clash
+	for _, rule := range rules {
+		if isOwn(rule) {
+			continue
+		}
+		used |= rule.Mark
+		if rule.Mark&marks.Mask != 0 && clash == "" {
+			clash = fmt.Sprintf("the ip rule with priority %d matches mark bits %#x", rule.Priority, rule.Mark&marks.Mask)
+		}
+	}
+	switch {
+	case clash != "":
+		return fail(MarkBits, "%s, which are edgelb's; %s", clash, freeBits(marks, used))
+	case c.rulesErr != nil:
+		return unchecked(MarkBits, c.rulesErr)
+	}
+	return pass(MarkBits, "no other program sets a bit of %#x", marks.All())
+}
+
+// freeBits proposes as many bits as edgelb has now, where nobody sets any.
+func freeBits(marks plan.Marks, used uint32) string {
+	width := bits.OnesCount32(marks.Mask)
+	for shift := 0; shift+width < 32; shift++ {
+		if mask := uint32(1<<width-1) << shift; (mask|1<<(shift+width))&used == 0 {
+			return fmt.Sprintf("move edgelb to free bits, with --mark-mask=%#x --masquerade-bit=%d", mask, shift+width)
+		}
+	}
+	return "give edgelb fewer, free bits with --mark-mask and --masquerade-bit"
+}
+
+func (c *Checker) firewall() Result {
+	switch {
+	case c.rules.dropper != "":
+		return fail(Firewall, "%s drops forwarded packets by default, and no accept in another table overrules that; accept those with 'ct status dnat', and those on the devices %s*, in it",
+			c.rules.dropper, plan.DevicePrefix)
+	case c.rulesErr != nil:
+		return unchecked(Firewall, c.rulesErr)
+	}
+	return pass(Firewall, "no nftables chain drops forwarded packets by default")
+}

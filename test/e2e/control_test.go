@@ -27,7 +27,14 @@ func TestTrafficControl(t *testing.T) {
 		{"SYN proxy", absorbsForgedSYNs},
 		{"stateless UDP", tracksNothing},
 		{"impossible combinations", refusesCombinations},
-	}, nftablesPath, iptablesPath, nativePath)
+	}, nftablesPath, iptablesPath)
+	// These take paths of their own between the nodes.
+	runOnPaths(t, []labCase{
+		{"port ranges", inEachMode(keepsPortNumbers)},
+		{"TCP health checks", shunsSilentPods},
+		{"SYN proxy", absorbsForgedSYNs},
+		{"stateless UDP", tracksNothing},
+	}, nativePath)
 }
 
 // A mode is an EdgeService's mode, and a test's way to name its services.

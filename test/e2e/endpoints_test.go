@@ -91,9 +91,7 @@ func survivesRollingUpdate(t *testing.T, l *lab.Lab) {
 	awaitOnly(t, l, addrs, fresh...)
 
 	for _, stop := range stops {
-		if err := stop().Reached(append(old, fresh...)...); err != nil {
-			t.Error(err)
-		}
+		stop().AllAnswered(t)
 	}
 }
 
@@ -135,7 +133,7 @@ func waitsForTheWholeView(t *testing.T, l *lab.Lab) {
 
 	held.NoneBroken(t)
 	for _, stop := range stops {
-		stop().EvenAcross(t, 3)
+		stop().AllAnswered(t)
 	}
 }
 

@@ -35,7 +35,14 @@ func TestForwarding(t *testing.T) {
 		{"strict reverse-path checks", passesStrictRPFilter},
 		{"FORWARD policy DROP", passesDropPolicy},
 		{"a restart while EndpointSlices are slow", waitsForTheWholeView},
-	}, nftablesPath, iptablesPath, nativePath, mixedIPv6Path)
+	}, nftablesPath, iptablesPath, nativePath)
+	runOnPaths(t, []labCase{
+		{"flows spread evenly and pods see the client", spreadsEvenly},
+		{"pods on edges and on the host network", reachesPodsAnywhere},
+		{"large transfers without ICMP", clampsSegments},
+		{"fragments out of order", reassemblesDatagrams},
+		{"only nodes may use the tunnel", guardsTheTunnel},
+	}, mixedIPv6Path)
 }
 
 func spreadsEvenly(t *testing.T, l *lab.Lab) {

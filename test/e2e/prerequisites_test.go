@@ -51,8 +51,8 @@ func TestAgentRefusesAnUnfitNode(t *testing.T) {
 			agent.Start(t)
 			t.Cleanup(func() { agent.Kill(t) })
 
-			if code := agent.Wait(t); code != 1 || !strings.Contains(agent.Log(), row.want) {
-				t.Errorf("the agent exited with %d, want 1 and a word of %s:\n%s", code, row.want, agent.Log())
+			if code := agent.Wait(t); code <= 0 || !strings.HasPrefix(agent.Log(), "edgelb: ") || !strings.Contains(agent.Log(), row.want) {
+				t.Errorf("the agent exited with %d, want an error that names %s:\n%s", code, row.want, agent.Log())
 			}
 			if after := state(); after != before {
 				t.Errorf("the node was\n%s\nand is now\n%s", before, after)

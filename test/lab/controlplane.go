@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/keyutil"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
@@ -116,7 +117,7 @@ func (l *Lab) connectToAPIServer(t T) {
 	must(t, scheme.AddToScheme(types))
 	must(t, v1alpha1.AddToScheme(types))
 	var err error
-	l.Kube, err = client.NewWithWatch(l.Config, client.Options{Scheme: types})
+	l.Kube, err = client.NewWithWatch(l.Config, client.Options{Scheme: types, Log: klog.Background()})
 	must(t, err)
 }
 

@@ -1,0 +1,77 @@
+// Package cluster gives the command line a cluster's objects, what its agents
+// say, and the plan that a node makes of them.
+package cluster
+
+import (
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/controllers/convert"
+	"github.com/edgelb/edgelb/controllers/loadbalancer"
+	"github.com/edgelb/edgelb/controllers/operator"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// State holds objects from an API server or from files.
+type State struct {
+	operator.Objects
+	ServiceCIDRs []networkingv1.ServiceCIDR
+	// Secrets come only from files.
+	Secrets []corev1.Secret
+}
+
+// Planner returns a node's planner, fed as its agent would feed it, and up to date.
+func (s *State) Planner(config plan.Config, class loadbalancer.Class, machine plan.Machine) *plan.Planner {
+	p := plan.New(config)
+	p.SetMachine(machine)
+	edgeNodes := map[string]*v1alpha1.EdgeNode{}
+	for i := range s.EdgeNodes {
+		edgeNodes[s.EdgeNodes[i].Name] = &s.EdgeNodes[i]
+	}
+	for i := range s.Nodes {
+		name, node := s.Nodes[i].Name, convert.Node(&s.Nodes[i])
+		if edgeNode := edgeNodes[name]; edgeNode != nil {
+			node = convert.WithEdgeNode(node, edgeNode)
+		}
+		p.SetNode(plan.NodeName(name), &node)
+	}
+	for i := range s.Pools {
+		p.SetPool(s.Pools[i].Name, convert.Pool(&s.Pools[i]))
+	}
+	for i := range s.Peers {
+		p.SetRouter(s.Peers[i].Name, convert.Router(&s.Peers[i], s.secret(s.Peers[i].Spec.PasswordSecretRef)))
+	}
+	var ranges []netip.Prefix
+	for _, cidr := range s.ServiceCIDRs {
+		ranges = append(ranges, convert.Prefixes(cidr.Spec.CIDRs)...)
+	}
+	p.SetServiceRanges(ranges)
+	for i := range s.Services {
+		service := &s.Services[i]
+		p.SetService(convert.Name(service), convert.Service(service))
+		p.SetEdgeService(plan.Owner{Kind: plan.KindService, ObjectName: convert.Name(service)}, convert.LoadBalancer(service, class))
+	}
+	for i := range s.Slices {
+		if service := convert.SliceService(&s.Slices[i]); service.Name != "" {
+			p.SetSlice(service, s.Slices[i].Name, convert.Slice(&s.Slices[i]))
+		}
+	}
+	for i := range s.EdgeServices {
+		service := &s.EdgeServices[i]
+		p.SetEdgeService(plan.Owner{Kind: plan.KindEdgeService, ObjectName: convert.Name(service)}, convert.EdgeService(service))
+	}
+	p.Update()
+	return p
+}
+
+func (s *State) secret(reference *v1alpha1.SecretKeyRef) *corev1.Secret {
+	for i := range s.Secrets {
+		if reference != nil && s.Secrets[i].Name == reference.Name {
+			return &s.Secrets[i]
+		}
+	}
+	return nil
+}

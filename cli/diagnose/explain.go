@@ -1,0 +1,299 @@
+package diagnose
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/cli/cluster"
+	"github.com/edgelb/edgelb/controllers/convert"
+	"github.com/edgelb/edgelb/edge/hostcheck"
+	"github.com/edgelb/edgelb/edge/iprange"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// tracer follows one service's traffic. It plans as each node's agent does,
+// and sets that beside what the agents report.
+type tracer struct {
+	Service
+	view *View
+	// state holds no other service, which keeps each plan small.
+	state     cluster.State
+	nodes     []*node
+	byName    map[string]*node
+	endpoints []endpoint
+	planners  map[string]*plan.Planner
+	// carriers are the nodes that get some of the traffic, as edges or for their pods.
+	carriers map[string]bool
+	// routable is false while the service has no endpoint, when no edge should announce it.
+	routable bool
+	found    []Finding
+}
+
+// QuestionsFor returns whom to ask about these services: the edges and the nodes that hold their pods.
+func (v *View) QuestionsFor(services []Service) []cluster.Question {
+	// In mode Direct the workers check their pods and apply the limits.
+	holders := map[string]bool{}
+	for _, s := range services {
+		spec := s.model.Spec
+		for _, e := range v.endpointsOf(s) {
+			holders[string(e.Node)] = holders[string(e.Node)] || spec.Mode == v1alpha1.ModeDirect && (spec.Limits != nil || spec.HealthCheck != nil)
+		}
+	}
+	var questions []cluster.Question
+	for _, n := range v.nodes() {
+		if counts, holds := holders[n.Name]; !n.down() && (holds || n.isEdge()) {
+			questions = append(questions, cluster.Question{Node: n.Name, Port: n.report.HTTPPort, Metrics: counts || n.isEdge()})
+		}
+	}
+	return questions
+}
+
+// Explain follows a service's traffic. The view must hold its backends' EndpointSlices.
+func Explain(v *View, s Service) *Explanation {
+	e := &Explanation{Kind: s.Kind.String(), Namespace: s.Namespace, Name: s.Name, Spec: s.model.Spec, Paths: []Path{}, Counters: []Counters{}}
+	if !s.claimed() {
+		e.Findings = Findings{s.unclaimed()}
+		return e
+	}
+	t := newTracer(v, s)
+	t.judgeConditions()
+	for _, held := range s.model.Status.Addresses {
+		if address, err := iprange.ParseAddress(string(held.IP)); err == nil {
+			e.Paths = append(e.Paths, t.trace(address, held.Pool))
+		}
+	}
+	t.judgeNodes()
+	t.readCounters(e)
+	e.Findings = tidy(t.found)
+	return e
+}
+
+func (s Service) unclaimed() Finding {
+	f := Finding{Broken, LinkAddress, nil, "OtherClass", "the Service has no loadBalancerClass, and edgelb has not taken it",
+		"create it anew with loadBalancerClass: " + v1alpha1.DefaultLoadBalancerClass + ", or install edgelb with loadBalancer.serveClassless=true"}
+	if class := s.class().Name; class != "" {
+		f.Cause, f.Mend = fmt.Sprintf("the Service has loadBalancerClass %q, and edgelb has not taken it", class),
+			"create it anew with edgelb's class, by default "+v1alpha1.DefaultLoadBalancerClass
+	}
+	return f
+}
+
+func newTracer(v *View, s Service) *tracer {
+	t := &tracer{
+		Service: s, view: v, state: v.State, nodes: v.nodes(), endpoints: v.endpointsOf(s),
+		byName: map[string]*node{}, planners: map[string]*plan.Planner{}, carriers: map[string]bool{},
+	}
+	for _, n := range t.nodes {
+		t.byName[n.Name] = n
+	}
+	t.state.Services, t.state.EdgeServices = nil, nil
+	if s.balancer != nil {
+		t.state.Services = []corev1.Service{*s.balancer}
+		return t
+	}
+	t.state.EdgeServices = []v1alpha1.EdgeService{*s.model}
+	for _, name := range s.Backends() {
+		if backend := v.service(plan.ObjectName{Namespace: s.Namespace, Name: name}); backend != nil {
+			t.state.Services = append(t.state.Services, *backend)
+		}
+	}
+	return t
+}
+
+func (t *tracer) add(found ...Finding) { t.found = append(t.found, found...) }
+
+func (t *tracer) problems(n *node) []v1alpha1.Problem {
+	return slices.DeleteFunc(slices.Clone(n.report.Problems), func(p v1alpha1.Problem) bool {
+		return n.silence() != nil || p.Kind != t.Kind.String() || p.Namespace != t.Namespace || p.Name != t.Name
+	})
+}
+
+// planner returns a node's plan, given the probes and checks that it reports as failing.
+func (t *tracer) planner(n *node) *plan.Planner {
+	if p := t.planners[n.Name]; p != nil {
+		return p
+	}
+	// Marks, ports and MTU have no say in who gets what.
+	config := plan.Config{
+		Node: plan.NodeName(n.Name), Dataplane: plan.Dataplane(n.report.Dataplane), Families: []plan.Family{plan.IPv4, plan.IPv6},
+		Marks: plan.Marks{Mask: 0xff}, PinFlows: true,
+	}
+	config.Lacks.EgressHook = slices.ContainsFunc(t.problems(n), func(p v1alpha1.Problem) bool { return p.Reason == string(plan.ReasonNoPins) })
+	p := t.state.Planner(config, t.class(), plan.Machine{UplinkMTU: 1500})
+	dead, failing := map[plan.NodeName]bool{}, map[plan.Check]bool{}
+	for _, name := range n.report.Unreachable {
+		dead[plan.NodeName(name)] = true
+	}
+	for _, check := range p.Checks() {
+		if n.seesFailing(check) {
+			failing[check] = true
+		}
+	}
+	p.SetDead(dead)
+	p.SetFailing(failing)
+	p.Update()
+	t.planners[n.Name] = p
+	return p
+}
+
+func (n *node) seesFailing(check plan.Check) bool {
+	value, _ := n.agent.Metrics.Value("edgelb_health_check_failing", "target", check.Target.String())
+	return value > 0
+}
+
+// judgeConditions takes the operator's word on the address and the backends.
+func (t *tracer) judgeConditions() {
+	allocated, backends := t.condition(v1alpha1.ConditionAllocated), t.condition(v1alpha1.ConditionBackendsReady)
+	t.routable = slices.ContainsFunc(t.endpoints, func(e endpoint) bool { return e.State != plan.NotReady })
+	if allocated == unseen || t.view.OperatorStopped {
+		f := Finding{Warning, LinkOperator, nil, allocated.Reason, unseen.Message, mendOperator}
+		if t.view.OperatorStopped {
+			f.Reason, f.Cause = reasonStopped, t.view.operatorFindings()[0].Cause
+		}
+		if len(t.model.Status.Addresses) == 0 {
+			f.Severity = Broken
+		}
+		t.add(f)
+		allocated, backends = unseen, unseen // they may be out of date
+	}
+	if allocated.Status == metav1.ConditionFalse && (allocated.Reason != backends.Reason || backends.Status != metav1.ConditionFalse) {
+		t.add(Finding{Broken, LinkAddress, nil, allocated.Reason, "", "correct the service"}.fromOperator(allocated.Message))
+	}
+	if backends.Status == metav1.ConditionFalse {
+		t.routable = false
+		t.add(Finding{Broken, LinkBackends, nil, backends.Reason, "", "correct the backends"}.fromOperator(backends.Message))
+	} else if !t.routable {
+		t.add(Finding{Broken, LinkBackends, nil, v1alpha1.ReasonNoEndpoints, "no backend has a ready endpoint", "check the Services' selectors and their pods"})
+	} else {
+		t.judgeBackends()
+	}
+	// What agents add to Degraded is taken from their own reports.
+	if degraded := t.condition(v1alpha1.ConditionDegraded); degraded.Status == metav1.ConditionTrue && !t.agentsGive(degraded.Reason) {
+		t.add(Finding{Warning, LinkAddress, nil, degraded.Reason, "", "see the service's conditions"}.fromOperator(degraded.Message))
+	}
+}
+
+func (t *tracer) agentsGive(reason string) bool {
+	return slices.ContainsFunc(t.nodes, func(n *node) bool {
+		return slices.ContainsFunc(n.report.Problems, func(p v1alpha1.Problem) bool { return p.Reason == reason })
+	})
+}
+
+func (t *tracer) judgeBackends() {
+	for _, backend := range t.model.Spec.Backends {
+		serves := slices.ContainsFunc(t.endpoints, func(e endpoint) bool { return e.backend == backend.Service && e.State != plan.NotReady })
+		if !serves && ptr.Deref(backend.Weight, 1) > 0 {
+			t.add(Finding{Warning, LinkBackends, nil, v1alpha1.ReasonNoEndpoints,
+				"Service " + backend.Service + " has no ready endpoint, so the other backends get its share", "check its selector and its pods"})
+		}
+	}
+}
+
+func (t *tracer) judgeSources(address netip.Addr) {
+	family := plan.FamilyOf(address)
+	if converted := convert.EdgeService(t.model); converted != nil && len(converted.SourceRanges) > 0 && len(plan.PrefixesOf(converted.SourceRanges, family)) == 0 {
+		severity := Warning
+		if len(t.model.Status.Addresses) == 1 {
+			severity = Broken
+		}
+		t.add(Finding{severity, LinkAddress, nil, "NoSourceAllowed", fmt.Sprintf("none of the source ranges is %s, so all traffic to %s is dropped", family, address),
+			fmt.Sprintf("add an %s range, or leave that family out of ipFamilies", family)})
+	}
+}
+
+// judgeNodes adds the troubles of the nodes on the way. They break the service
+// only on a node that gets its traffic, or if no edge announces it.
+func (t *tracer) judgeNodes() {
+	if !t.routable || len(t.model.Status.Addresses) == 0 {
+		return
+	}
+	holders := map[string]bool{}
+	for _, e := range t.endpoints {
+		holders[string(e.Node)] = holders[string(e.Node)] || e.State != plan.NotReady
+	}
+	announced := slices.ContainsFunc(t.nodes, func(n *node) bool { return n.isEdge() && t.carriers[n.Name] })
+	tunnels := tunnelFindings(t.nodes)
+	for _, n := range t.nodes {
+		if !n.isEdge() && !holders[n.Name] {
+			continue
+		}
+		lostPaths := slices.DeleteFunc(slices.Clone(tunnels), func(f Finding) bool { return f.Nodes[0] != n.Name })
+		for _, f := range slices.Concat(t.problemFindings(n), lostPaths, n.findings()) {
+			if !t.carriers[n.Name] && (announced || !n.isEdge() && f.Link != LinkTunnel) {
+				f.Severity = Warning
+			}
+			if t.concerns(n, f, holders[n.Name]) {
+				t.add(f)
+			}
+		}
+	}
+}
+
+func (t *tracer) problemFindings(n *node) []Finding {
+	var found []Finding
+	for _, problem := range t.problems(n) {
+		f := n.finding(Warning, problem.Reason, "", "see kubectl describe edgenode "+n.Name).fromAgent(problem.Message)
+		if problem.Reason == string(plan.ReasonAllChecksFail) {
+			f.Severity, f.Link = Broken, LinkPod
+		} else if problem.Blocking {
+			f.Severity = Broken
+		}
+		found = append(found, f)
+	}
+	return found
+}
+
+// concerns leaves out the troubles of a node that this service cannot feel.
+func (t *tracer) concerns(n *node, f Finding, holdsPods bool) bool {
+	masquerades := t.model.Spec.Mode == v1alpha1.ModeMasquerade
+	switch f.Reason {
+	case hostcheck.Kernel:
+		return false // a service that misses a feature has a problem that says so
+	case hostcheck.ReturnPath, hostcheck.CNI:
+		return holdsPods && !masquerades
+	case "CutOff":
+		return len(tunnelFindings(t.nodes)) == 0
+	}
+	return !masquerades || n.isEdge() || f.Link == LinkTunnel || f.Reason == hostcheck.Forwarding || n.down()
+}
+
+func (t *tracer) readCounters(e *Explanation) {
+	notes, asked := notebook{}, false
+	for _, n := range t.nodes {
+		if n.agent.Unreadable != "" && t.carriers[n.Name] {
+			lost := "its counters"
+			if t.model.Spec.HealthCheck != nil {
+				lost = "its counters and the results of its health checks"
+			}
+			notes.add(fmt.Sprintf("cannot read the agent (%s), so %s are missing, and its last report is believed", n.agent.Unreadable, lost), n.Name)
+		}
+		counted := false
+		read := func(name string, labels ...string) uint64 {
+			value, found := n.agent.Metrics.Value("edgelb_service_"+name+"_total", append(labels, "kind", e.Kind, "namespace", e.Namespace, "name", e.Name)...)
+			counted = counted || found
+			return uint64(value)
+		}
+		c := Counters{
+			n.Name, read("connections"), read("packets", "direction", "in"), read("bytes", "direction", "in"),
+			read("packets", "direction", "out"), read("bytes", "direction", "out"), read("limit_drops", "limit", "rate"), read("limit_drops", "limit", "connections"),
+		}
+		if !counted {
+			continue
+		}
+		e.Counters, asked = append(e.Counters, c), true
+		if c.RateDrops+c.ConnectionDrops > 0 {
+			t.add(n.finding(Warning, "LimitReached", "a source has gone over spec.limits, and its packets were dropped", "raise the limits, if that source is a true client"))
+		}
+	}
+	e.Notes = notes.lines()
+	idle := !slices.ContainsFunc(e.Counters, func(c Counters) bool { return c.PacketsIn+c.Connections > 0 })
+	if asked && idle && len(notes) == 0 && !tidy(t.found).Broken() {
+		e.Notes = append(e.Notes, "no packet has reached an edge. If clients are trying, look at the router: an edge cannot see whether its routes are accepted")
+	}
+}

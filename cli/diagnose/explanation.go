@@ -1,0 +1,90 @@
+package diagnose
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+)
+
+// Explanations is the report of explain.
+type Explanations struct {
+	Services []*Explanation `json:"services"`
+}
+
+// Failed reports whether a service loses traffic.
+func (all Explanations) Failed() bool {
+	return slices.ContainsFunc(all.Services, func(e *Explanation) bool { return e.Findings.Broken() })
+}
+
+// Explanation is the way of one service's traffic.
+type Explanation struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Spec is the EdgeService's, or the one that a Service amounts to.
+	Spec  v1alpha1.EdgeServiceSpec `json:"spec"`
+	Paths []Path                   `json:"paths"`
+	// Counters are by node, for all addresses and ports together.
+	Counters []Counters `json:"counters"`
+	// Findings starts with the first broken link, if there is one.
+	Findings Findings `json:"findings"`
+	Notes    []string `json:"notes,omitempty"`
+}
+
+// Path is the way from the routers to the pods, for one address.
+type Path struct {
+	Address netip.Addr `json:"address"`
+	Pool    string     `json:"pool"`
+	Edges   []Edge     `json:"edges"`
+	Spreads []Spread   `json:"spreads"`
+}
+
+// Edge is an edge's part in a Path.
+type Edge struct {
+	Name      string `json:"name"`
+	Announces bool   `json:"announces"`
+	// Why says why it does not announce.
+	Why string `json:"why,omitempty"`
+	// Sessions are those that should carry the address.
+	Sessions []v1alpha1.Session `json:"sessions"`
+}
+
+// Spread is how some edges share a port's new connections among the pods.
+type Spread struct {
+	Port  string      `json:"port"`
+	Edges []string    `json:"edges"`
+	Nodes []NodeShare `json:"nodes"`
+}
+
+// NodeShare is a node's part of a Spread, from 0 to 1. Endpoints on no node are under an empty name.
+type NodeShare struct {
+	Name  string     `json:"name"`
+	Share float64    `json:"share"`
+	Pods  []PodShare `json:"pods"`
+}
+
+// PodShare is an endpoint's part of a Spread, from 0 to 1.
+type PodShare struct {
+	Name    string     `json:"name,omitempty"`
+	Backend string     `json:"backend"`
+	Address netip.Addr `json:"address"`
+	// Port is zero for an endpoint that gets nothing, and for a range, which keeps the client's.
+	Port  uint16  `json:"port,omitempty"`
+	Share float64 `json:"share"`
+	// Why says why the endpoint gets nothing, or what is odd about its getting something.
+	Why string `json:"why,omitempty"`
+}
+
+// Counters count a service's traffic on one node, since its rules were written.
+type Counters struct {
+	Node        string `json:"node"`
+	Connections uint64 `json:"connections"`
+	PacketsIn   uint64 `json:"packetsIn"`
+	BytesIn     uint64 `json:"bytesIn"`
+	PacketsOut  uint64 `json:"packetsOut"`
+	BytesOut    uint64 `json:"bytesOut"`
+	// RateDrops and ConnectionDrops are packets that the two limits dropped.
+	RateDrops       uint64 `json:"rateDrops"`
+	ConnectionDrops uint64 `json:"connectionDrops"`
+}

@@ -1,0 +1,244 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/cli/cluster"
+	"github.com/edgelb/edgelb/edge/hostcheck"
+	"github.com/edgelb/edgelb/edge/iprange"
+)
+
+// View is all that is known of a cluster.
+type View struct {
+	cluster.State
+	Agents          map[string]cluster.Agent
+	OperatorStopped bool
+}
+
+const (
+	mendAgentLog = "read the agent's log on that node"
+	mendAgentPod = "see why with kubectl get pods -A -o wide -l app.kubernetes.io/name=edgelb, and in the agent's log"
+	mendOperator = "see why with kubectl get pods -A -l app.kubernetes.io/name=edgelb, and in the operator's log"
+
+	reasonStopped = "OperatorStopped"
+)
+
+// advisory are the host checks whose failure need not lose traffic.
+var advisory = []string{hostcheck.Kernel, hostcheck.Conntrack, hostcheck.CNI, hostcheck.Firewall}
+
+// node joins a Node with its EdgeNode, which is empty if there is none, and its agent's answer.
+type node struct {
+	*corev1.Node
+	spec   v1alpha1.EdgeNodeSpec
+	report v1alpha1.EdgeNodeStatus
+	agent  cluster.Agent
+}
+
+// nodes are sorted by name.
+func (v *View) nodes() []*node {
+	byName := map[string]*node{}
+	for i := range v.Nodes {
+		byName[v.Nodes[i].Name] = &node{Node: &v.Nodes[i], agent: v.Agents[v.Nodes[i].Name]}
+	}
+	for _, edgeNode := range v.EdgeNodes {
+		if n := byName[edgeNode.Name]; n != nil {
+			n.spec, n.report = edgeNode.Spec, edgeNode.Status
+		}
+	}
+	return slices.SortedFunc(maps.Values(byName), func(a, b *node) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// Questions returns whom to ask: every node, for a sign of life.
+func (v *View) Questions() []cluster.Question {
+	var questions []cluster.Question
+	for _, n := range v.nodes() {
+		if !n.down() {
+			questions = append(questions, cluster.Question{Node: n.Name, Port: n.report.HTTPPort})
+		}
+	}
+	return questions
+}
+
+func (n *node) isEdge() bool { return n.Labels[v1alpha1.LabelEdge] == "true" }
+
+func (n *node) down() bool {
+	return slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
+	})
+}
+
+func (n *node) finding(severity Severity, reason, cause, mend string) Finding {
+	link := LinkNode
+	if n.isEdge() {
+		link = LinkEdge
+	}
+	return Finding{severity, link, []string{n.Name}, reason, cause, mend}
+}
+
+// silence says why the node's report cannot be believed, or is nil. A dead agent cannot take its report back.
+func (n *node) silence() *Finding {
+	var f Finding
+	switch {
+	case n.down():
+		f = n.finding(Broken, "NodeNotReady", "Kubernetes says that the node is not ready", "see why with kubectl describe node")
+	case n.agent.Stopped != "":
+		f = n.finding(Broken, "AgentStopped", "the agent is not running: "+n.agent.Stopped, mendAgentPod)
+	case n.spec.Role == "":
+		f = n.finding(Broken, "NoEdgeNode", "the operator has made no EdgeNode for the node", mendOperator)
+	case len(n.report.Conditions) == 0:
+		f = n.finding(Broken, "NoReport", "no agent has reported from the node", mendAgentPod)
+	default:
+		return nil
+	}
+	return &f
+}
+
+// findings are the node's own troubles, whatever the service.
+func (n *node) findings() []Finding {
+	if f := n.silence(); f != nil {
+		return []Finding{*f}
+	}
+	var found []Finding
+	if n.spec.Role == v1alpha1.RoleEdge && n.spec.ID == 0 {
+		found = append(found, n.finding(Broken, v1alpha1.ReasonTooManyEdges, "no edge id is free",
+			"widen the agents' --mark-mask and raise the operator's --max-edges, or shorten --edge-id-quarantine"))
+	}
+	for _, condition := range n.report.Conditions {
+		if condition.Status == metav1.ConditionFalse {
+			severity := Warning
+			if condition.Type == v1alpha1.ConditionReady {
+				severity = Broken
+			}
+			found = append(found, n.finding(severity, condition.Reason, "", mendAgentLog).fromAgent(condition.Message))
+		}
+	}
+	for _, check := range n.report.Checks {
+		if !check.OK {
+			found = append(found, n.finding(checkSeverity(check), check.Name, "", mendAgentLog).fromAgent(check.Message))
+		}
+	}
+	if n.report.CutOff {
+		found = append(found, n.finding(Broken, "CutOff", "the edge reaches none of the nodes that hold pods", "mend the tunnel: see edgelb doctor"))
+	}
+	if n.report.Drain == v1alpha1.DrainBlocked {
+		found = append(found, n.finding(Warning, "DrainBlocked", "", "add another edge, or end the drain").fromAgent("its drain is blocked: "+n.report.DrainMessage))
+	}
+	return found
+}
+
+func checkSeverity(check v1alpha1.Check) Severity {
+	if slices.Contains(advisory, check.Name) {
+		return Warning
+	}
+	return Broken
+}
+
+// state is a word or two for a table.
+func (n *node) state() string {
+	switch ready := meta.FindStatusCondition(n.report.Conditions, v1alpha1.ConditionReady); {
+	case n.silence() != nil:
+		return n.silence().Reason
+	case ready != nil && ready.Status != metav1.ConditionTrue:
+		return ready.Reason
+	case n.isEdge() && n.spec.ID == 0:
+		return "NoID"
+	case n.report.CutOff:
+		return "CutOff"
+	case n.report.Drain == v1alpha1.DrainBlocked:
+		return "DrainBlocked"
+	}
+	return cmp.Or(string(n.report.Drain), v1alpha1.ConditionReady)
+}
+
+func (n *node) announces(address netip.Addr) bool {
+	announced, _ := iprange.ParseSet(n.report.Announced) // what cannot be read proves nothing
+	return n.silence() == nil && announced.Contains(address)
+}
+
+func (n *node) check(name string) (v1alpha1.Check, bool) {
+	at := slices.IndexFunc(n.report.Checks, func(c v1alpha1.Check) bool { return c.Name == name })
+	if at < 0 || n.silence() != nil {
+		return v1alpha1.Check{}, false
+	}
+	return n.report.Checks[at], true
+}
+
+// setting returns the value of an agent's flag, or "" if it is not known.
+func (n *node) setting(flag string) string {
+	settings, _ := n.check(hostcheck.Settings)
+	for pair := range strings.FieldsSeq(settings.Message) {
+		if value, found := strings.CutPrefix(pair, flag+"="); found {
+			return value
+		}
+	}
+	return ""
+}
+
+func (v *View) operatorFindings() []Finding {
+	if !v.OperatorStopped {
+		return nil
+	}
+	return []Finding{{Broken, LinkOperator, nil, reasonStopped, "no operator holds the lease, so nothing gets an address and conditions may be out of date", mendOperator}}
+}
+
+func noEdges() Finding {
+	return Finding{Broken, LinkEdge, nil, v1alpha1.ReasonNoEdges, "no node is an edge", "kubectl label node NAME " + v1alpha1.LabelEdge + "=true"}
+}
+
+// tunnelFindings blames each lost path on whichever end has lost more of them.
+func tunnelFindings(nodes []*node) []Finding {
+	lost, byName := map[string][]string{}, map[string]*node{}
+	for _, n := range nodes {
+		byName[n.Name] = n
+	}
+	for _, n := range nodes {
+		for _, other := range n.report.Unreachable {
+			if n.silence() == nil && byName[other] != nil && !slices.Contains(lost[n.Name], other) {
+				lost[n.Name], lost[other] = append(lost[n.Name], other), append(lost[other], n.Name)
+			}
+		}
+	}
+	var found []Finding
+	for _, name := range slices.SortedFunc(maps.Keys(lost), func(a, b string) int { return cmp.Or(len(lost[b])-len(lost[a]), cmp.Compare(a, b)) }) {
+		others := distinct(slices.DeleteFunc(lost[name], func(other string) bool { _, left := lost[other]; return !left }))
+		delete(lost, name)
+		// A silent node has a finding of its own, which is the better cause.
+		if n := byName[name]; len(others) > 0 && n.silence() == nil {
+			found = append(found, Finding{Broken, LinkTunnel, []string{name}, "Unreachable", "no probe crosses the tunnel to " + some(others), tunnelMend(n, byName[others[0]])})
+		}
+	}
+	return found
+}
+
+func tunnelMend(n, other *node) string {
+	const flag = "--tunnel-port"
+	port, theirs := n.setting(flag), other.setting(flag)
+	if port != "" && theirs != "" && port != theirs {
+		return fmt.Sprintf("give the agents one %s: %s has %s, and %s has %s", flag, n.Name, port, other.Name, theirs)
+	}
+	return fmt.Sprintf("check that the node is up, and that firewalls let UDP port %s and ICMP echoes pass between them", cmp.Or(port, theirs, flag))
+}
+
+// sessionFinding is nil for a session that is up and has no trouble.
+func (n *node) sessionFinding(session v1alpha1.Session) *Finding {
+	f := Finding{Broken, LinkRouter, []string{n.Name}, v1alpha1.ReasonSessionDown, "", "compare the router's configuration with EdgePeer " + session.Peer}
+	switch what := "the BGP session with EdgePeer " + session.Peer; {
+	case session.State != v1alpha1.SessionEstablished:
+		f = f.fromAgent(what + " is down: " + cmp.Or(session.LastError, "it is still "+session.State))
+	case session.BFD != "" && session.BFD != "Up":
+		f.Severity, f.Reason, f.Cause, f.Mend = Warning, "BFDDown", what+" is up but its BFD is "+session.BFD+", so failover is slow", "turn on BFD for this neighbour on the router"
+	default:
+		return nil
+	}
+	return &f
+}

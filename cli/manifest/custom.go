@@ -1,0 +1,110 @@
+package manifest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/cel"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/listtype"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	celconfig "k8s.io/apiserver/pkg/apis/cel"
+	"sigs.k8s.io/yaml"
+
+	"github.com/edgelb/edgelb/config/crd"
+)
+
+// definition checks one custom kind, with the API server's own code.
+type definition struct {
+	structure *schema.Structural
+	openAPI   validation.SchemaValidator
+	// rules compiles the CEL only for the kinds that are met.
+	rules func() *cel.Validator
+}
+
+var definitions = sync.OnceValues(func() (map[string]definition, error) {
+	byKind := map[string]definition{}
+	for _, manifest := range crd.Manifests() {
+		var resource apiextensionsv1.CustomResourceDefinition
+		if err := yaml.Unmarshal(manifest, &resource); err != nil {
+			return nil, err
+		}
+		var properties apiextensions.JSONSchemaProps
+		if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(resource.Spec.Versions[0].Schema.OpenAPIV3Schema, &properties, nil); err != nil {
+			return nil, err
+		}
+		structure, structureErr := schema.NewStructural(&properties)
+		openAPI, _, err := validation.NewSchemaValidator(&properties)
+		if err := errors.Join(structureErr, err); err != nil {
+			return nil, err
+		}
+		byKind[resource.Spec.Names.Kind] = definition{structure, openAPI, sync.OnceValue(func() *cel.Validator {
+			return cel.NewValidator(structure, true, celconfig.PerCallLimit)
+		})}
+	}
+	return byKind, nil
+})
+
+// checkCustom also fills in the object's defaults.
+func checkCustom(ctx context.Context, o object) []problem {
+	all, err := definitions()
+	if err != nil {
+		return []problem{{message: "the built-in CRDs cannot be read: " + err.Error()}}
+	}
+	d := all[textAt(o, "kind")]
+	var problems []problem
+	for _, path := range pruning.PruneWithOptions(o, d.structure, true, schema.UnknownFieldPathOptions{TrackUnknownFieldPaths: true}) {
+		problems = append(problems, problem{path, "unknown field" + knownFields(d.structure, path)})
+	}
+	defaulting.PruneNonNullableNullsWithoutDefaults(o, d.structure)
+	defaulting.Default(o, d.structure)
+
+	errs := validation.ValidateCustomResource(nil, o, d.openAPI)
+	errs = append(errs, listtype.ValidateListSetsAndMaps(nil, d.structure, o)...)
+	if !slices.ContainsFunc(errs, blocksRules) {
+		broken, _ := d.rules().Validate(ctx, nil, d.structure, o, nil, celconfig.RuntimeCELCostBudget)
+		errs = append(errs, broken...)
+	}
+	return append(problems, fromFields(errs)...)
+}
+
+// blocksRules is true of the errors after which the API server runs no CEL, whose cost they leave unbounded.
+func blocksRules(err *field.Error) bool {
+	return slices.Contains([]field.ErrorType{field.ErrorTypeNotSupported, field.ErrorTypeRequired, field.ErrorTypeTooLong, field.ErrorTypeTooMany, field.ErrorTypeTypeInvalid}, err.Type)
+}
+
+// knownFields lists what may stand where an unknown field does.
+func knownFields(structure *schema.Structural, path string) string {
+	steps := strings.Split(path, ".")
+	for _, step := range steps[:len(steps)-1] {
+		name, _, indexed := strings.Cut(step, "[")
+		property, known := structure.Properties[name]
+		if structure = &property; !known {
+			return ""
+		}
+		if indexed && structure.Items != nil {
+			structure = structure.Items
+		}
+	}
+	return fmt.Sprintf("; here there can be %s", strings.Join(slices.Sorted(maps.Keys(structure.Properties)), ", "))
+}
+
+// fromFields sorts the errors, which come in the order of a map.
+func fromFields(errs field.ErrorList) []problem {
+	var problems []problem
+	for _, err := range errs {
+		problems = append(problems, problem{strings.TrimPrefix(err.Field, "<nil>"), strings.Replace(err.ErrorBody(), err.Field+" in body ", "", 1)})
+	}
+	slices.SortStableFunc(problems, func(a, b problem) int { return strings.Compare(a.field, b.field) })
+	return problems
+}

@@ -1,0 +1,79 @@
+package render
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/edgelb/edgelb/controllers/allocator"
+)
+
+// WriteText writes all but the warnings, in sections.
+func (r *Result) WriteText(w io.Writer) error {
+	var text strings.Builder
+	section := func(title string, lines ...string) {
+		if text.Len() > 0 {
+			text.WriteString("\n")
+		}
+		if len(lines) == 0 {
+			lines = []string{"none"}
+		}
+		fmt.Fprintf(&text, "### %s\n%s\n", title, strings.Join(lines, "\n"))
+	}
+	var services []string
+	for _, service := range r.Services {
+		services = append(services, service.String())
+	}
+	section("Addresses", services...)
+	if node := r.Node; node != nil {
+		var sessions []string
+		for _, session := range node.Sessions {
+			sessions = append(sessions, session.lines()...)
+		}
+		role := "a worker"
+		if node.EdgeID != 0 {
+			role = fmt.Sprint("edge ", node.EdgeID)
+		}
+		section(fmt.Sprintf("Announcements of %s (%s)", node.Name, role), sessions...)
+		section("Routes of "+node.Name, node.Routes...)
+		section(fmt.Sprintf("Rules of %s (%s)", node.Name, node.Dataplane), strings.TrimSpace(node.Rules))
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+func (s Service) String() string {
+	var addresses, ports []string
+	for _, address := range s.Addresses {
+		addresses = append(addresses, fmt.Sprintf("%s (pool %s)", address.IP, address.Pool))
+	}
+	for _, port := range s.Ports {
+		ports = append(ports, allocator.FormatPort(port))
+	}
+	name := fmt.Sprintf("%s %s/%s", s.Kind, s.Namespace, s.Name)
+	if len(addresses) == 0 {
+		return name + ": no address"
+	}
+	return fmt.Sprintf("%s: %s, on %s", name, strings.Join(addresses, " and "), strings.Join(ports, ", "))
+}
+
+func (s Session) lines() []string {
+	lines := []string{fmt.Sprintf("to %s, AS %d, as AS %d (EdgePeer %s)", s.Router, s.ASN, s.LocalASN, s.Peer)}
+	for _, route := range s.Routes {
+		line := "  " + route.Prefix.String()
+		if len(route.Communities) > 0 {
+			line += " communities " + strings.Join(route.Communities, ",")
+		}
+		if route.LocalPref != nil {
+			line += fmt.Sprint(" local-pref ", *route.LocalPref)
+		}
+		if route.Pods != 0 {
+			line += fmt.Sprint(" weight ", route.Pods)
+		}
+		lines = append(lines, line)
+	}
+	if len(s.Routes) == 0 {
+		lines = append(lines, "  nothing")
+	}
+	return lines
+}

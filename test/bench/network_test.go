@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -36,6 +37,10 @@ func startLab(t *testing.T, options lab.Options) *lab.Lab {
 	options.AgentArgs = []string{"--transport=native"}
 	l := lab.Start(t, options)
 	l.Client.Sysctl(t, "net.ipv4.ip_local_port_range=1024 65535")
+	// The link is a switch, not a firewall.
+	if _, err := os.Stat("/proc/sys/net/bridge"); err == nil {
+		l.Router.Sysctl(t, "net.bridge.bridge-nf-call-iptables=0")
+	}
 	for _, node := range l.Nodes() {
 		node.Sysctl(t, "net.ipv4.conf.all.send_redirects=0", "net.ipv4.conf.eth0.send_redirects=0")
 		lines := []string{"link delete " + lab.OverlayDevice}

@@ -151,6 +151,8 @@ func (b *base) addAdmission() {
 func (b *base) addLeaving() {
 	marks := b.host.Marks
 	var r rules
+	// While someone has removed a return route, a reply must not leave with the pod's address.
+	r.add(`meta mark & %#[1]x != 0 meta mark & %#[1]x != %#[1]x ct direction reply oifname != "%[2]s*" drop`, marks.Mask, plan.DevicePrefix)
 	r.add("tcp flags & syn == syn %s %s", toDevices, b.clampMSS())
 	if b.table.has(b.directAddresses) {
 		// A Direct reply skips the tunnel, but tells the client how much to send through it.

@@ -11,9 +11,9 @@ import (
 func TestLedger(t *testing.T) {
 	start := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	l := ledger{}
-	assign := func(minute time.Duration, node string, maxID, want int32, wantWait time.Duration) {
+	assign := func(minute int, node string, maxID, want int32, wantWait time.Duration) {
 		t.Helper()
-		if id, wait := l.assign(node, maxID, time.Hour, start.Add(minute*time.Minute)); id != want || wait != wantWait {
+		if id, wait := l.assign(node, maxID, time.Hour, start.Add(time.Duration(minute)*time.Minute)); id != want || wait != wantWait {
 			t.Fatalf("%s got id %d and wait %v, want %d and %v", node, id, wait, want, wantWait)
 		}
 	}

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -159,5 +161,32 @@ func (c cluster) testManifests(t *testing.T) {
 	}
 	if checked == 0 {
 		t.Error("the docs hold no manifest")
+	}
+}
+
+// testSilentNode has a node that looks ready but whose kubelet does nothing.
+func (c cluster) testSilentNode(t *testing.T) {
+	pod := func(component string) string {
+		return fmt.Sprintf(`metadata: {namespace: silent, name: %s, labels: {app.kubernetes.io/name: edgelb, app.kubernetes.io/component: %[1]s}},
+			spec: {nodeName: silent, containers: [{name: c, image: c}]}`, component)
+	}
+	c.Apply(t, "{apiVersion: v1, kind: Namespace, metadata: {name: silent}}")
+	c.Apply(t, "{apiVersion: v1, kind: Node, metadata: {name: silent}, status: {conditions: [{type: Ready, status: 'True'}]}}")
+	c.Apply(t, `{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: silent, name: edgelb-cleanup},
+		spec: {selector: {matchLabels: {app.kubernetes.io/name: edgelb}}, template: {`+pod("cleanup")+"}}}")
+	for _, component := range []string{"cleanup", "agent"} {
+		c.Apply(t, "{apiVersion: v1, kind: Pod, "+pod(component)+"}")
+	}
+	var agent corev1.Pod
+	c.Get(t, "silent/agent", &agent)
+	must(t, c.Kube.Delete(t.Context(), &agent))
+	c.Get(t, "silent/agent", &agent) // it stays Terminating
+
+	out, err := c.Control.Command(lab.Binary(t), "uninstall-hook", "await", "--namespace=silent", "--timeout=3s").CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "node=silent") {
+		t.Errorf("the hook should give up and name the node: %v: %s", err, out)
+	}
+	if err := c.Kube.Get(t.Context(), client.ObjectKeyFromObject(&agent), &agent); !apierrors.IsNotFound(err) {
+		t.Errorf("the agent's pod is still there: %v", err)
 	}
 }

@@ -33,15 +33,16 @@ func TestOperator(t *testing.T) {
 	t.Run("resources come before the operator", c.testEarlyResources)
 	t.Run("side by side", func(t *testing.T) {
 		for name, test := range map[string]func(*testing.T){
-			"manifests":         c.testManifests,
-			"validation":        c.testValidation,
-			"refusals":          c.testRefusals,
-			"sharing":           c.testSharing,
-			"pool changes":      c.testPoolChanges,
-			"load balancers":    c.testLoadBalancers,
-			"adoption":          c.testAdoption,
-			"replication key":   c.testReplicationKey,
-			"secrets elsewhere": c.testSecretsElsewhere,
+			"manifests":                    c.testManifests,
+			"uninstall past a silent node": c.testSilentNode,
+			"validation":                   c.testValidation,
+			"refusals":                     c.testRefusals,
+			"sharing":                      c.testSharing,
+			"pool changes":                 c.testPoolChanges,
+			"load balancers":               c.testLoadBalancers,
+			"adoption":                     c.testAdoption,
+			"replication key":              c.testReplicationKey,
+			"secrets elsewhere":            c.testSecretsElsewhere,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -1,9 +1,10 @@
-package bench
+package bench_test
 
 import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -30,7 +31,9 @@ func BenchmarkBFDWithdrawal(b *testing.B) {
 				silent.AwaitBFD(b, silent.Name)
 				time.Sleep(2*time.Second + rand.N(300*time.Millisecond))
 
+				// Cutting takes a while. Stopping the agent first makes the silence begin at a known moment.
 				began := time.Now()
+				silent.Agent.Signal(syscall.SIGSTOP)
 				silent.Cut(b)
 				for l.Router.RoutesVia(b, address, other) != nil {
 					if time.Sleep(2 * time.Millisecond); time.Since(began) > lab.Patience {
@@ -38,6 +41,7 @@ func BenchmarkBFDWithdrawal(b *testing.B) {
 					}
 				}
 				delays = append(delays, time.Since(began))
+				silent.Agent.Signal(syscall.SIGCONT)
 				silent.Restore(b)
 			}
 			slices.Sort(delays)

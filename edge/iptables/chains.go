@@ -108,20 +108,21 @@ func comment(owner plan.Owner) string {
 
 // Matches and targets that several chains use.
 const (
-	fromDevices = "-i " + plan.DevicePrefix + "+"
-	toDevices   = "-o " + plan.DevicePrefix + "+"
-	fromNode    = "-m addrtype --src-type LOCAL"
-	original    = "-m conntrack --ctdir ORIGINAL"
-	reply       = "-m conntrack --ctdir REPLY"
-	translated  = "-m conntrack --ctstate DNAT"
-	firstPacket = "-m conntrack ! --ctstatus CONFIRMED"
-	bareSYN     = "-m tcp --tcp-flags FIN,SYN,RST,ACK SYN"
-	notBareSYN  = "-m tcp ! --tcp-flags FIN,SYN,RST,ACK SYN"
-	anySYN      = "-m tcp --tcp-flags SYN,RST SYN"
-	noTrack     = "-j CT --notrack"
-	drop        = "-j DROP"
-	leave       = "-j RETURN"
-	masquerade  = "-j MASQUERADE --random-fully"
+	fromDevices    = "-i " + plan.DevicePrefix + "+"
+	toDevices      = "-o " + plan.DevicePrefix + "+"
+	fromNode       = "-m addrtype --src-type LOCAL"
+	original       = "-m conntrack --ctdir ORIGINAL"
+	reply          = "-m conntrack --ctdir REPLY"
+	translated     = "-m conntrack --ctstate DNAT"
+	firstPacket    = "-m conntrack ! --ctstatus CONFIRMED"
+	bareSYN        = "-m tcp --tcp-flags FIN,SYN,RST,ACK SYN"
+	notBareSYN     = "-m tcp ! --tcp-flags FIN,SYN,RST,ACK SYN"
+	anySYN         = "-m tcp --tcp-flags SYN,RST SYN"
+	noTrack        = "-j CT --notrack"
+	stripTimestamp = "-j TCPOPTSTRIP --strip-options 8"
+	drop           = "-j DROP"
+	leave          = "-j RETURN"
+	masquerade     = "-j MASQUERADE --random-fully"
 )
 
 // byFamily returns the value for the family.

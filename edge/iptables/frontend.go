@@ -153,6 +153,9 @@ func (f frontendRules) synProxy() {
 		return
 	}
 	f.leaf(proxiedSYNs.leaf(f.selector, f.own(raw, "SYN", append(f.ifInside(leave), noTrack)...)))
+	// The kernel's proxy echoes a wrong timestamp in its ACK to the pod. Recent
+	// kernels refuse that, and the connection can stall until the SYN-ACK is resent.
+	f.leaf(proxyACKs.leaf(f.selector, "-m addrtype ! --src-type LOCAL", stripTimestamp))
 	answer := "-j " + synProxyChain
 	if f.Restricted {
 		answer = f.own(filter, "SYN", f.ifAllowed(answer)...)

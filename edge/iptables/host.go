@@ -23,6 +23,8 @@ var (
 	hostedSources = &treeKind{mangle, chainPrefix + "HOSTED", "HO", selector.asSource}
 	// directFlows clamps the MSS of flows whose replies pass no device of edgelb's.
 	directFlows = &treeKind{mangle, chainPrefix + "DIRECT", "DI", selector.asOriginalDestination}
+	// proxyACKs mends the ACK with which a SYN proxy ends its handshake with the pod.
+	proxyACKs = &treeKind{mangle, chainPrefix + "PROXY-ACKS", "PA", selector.asDestination}
 	// services translates.
 	services = &treeKind{nat, chainPrefix + "SERVICES", "SV", selector.asDestination}
 	// hairpins masquerades a pod that reaches itself.
@@ -38,7 +40,7 @@ var (
 
 	treeKinds = []*treeKind{
 		peerSources, peerDestinations, proxiedSYNs, admitted, endpointSources, hostedSources, directFlows,
-		services, hairpins, unserved, handshakes, measured, peerPorts,
+		proxyACKs, services, hairpins, unserved, handshakes, measured, peerPorts,
 	}
 )
 
@@ -138,6 +140,7 @@ func (h hostRules) marking() {
 	}
 	h.chain(mangle, preroutingChain, rule(fromDevices, "-g", h.fromNodeChain()))
 	h.chain(mangle, preroutingChain, both...)
+	h.chain(mangle, outputChain, rule("-p tcp -m tcp ! --tcp-flags SYN SYN", proxyACKs.lookup()))
 	h.chain(mangle, outputChain, both...)
 	h.chain(mangle, postroutingChain,
 		rule(toDevices, "-p tcp", anySYN, clamp),

@@ -33,6 +33,7 @@ func features(family plan.Family) []feature {
 		{"xt_connmark", raw, markFlow(1, 1)},
 		{"xt_mark", raw, markPacket(1, 1)},
 		{"xt_TCPMSS", mangle, rule("-p tcp", anySYN, "-j TCPMSS --set-mss 1000")},
+		{"xt_TCPOPTSTRIP", mangle, rule("-p tcp", stripTimestamp)},
 		{"xt_nat", nat, "-p tcp -j DNAT --to-destination :1"},
 		{"xt_MASQUERADE", nat, masquerade},
 		{"xt_NETMAP", nat, "-j NETMAP --to " + netip.PrefixFrom(address, 0).String()},

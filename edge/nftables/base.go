@@ -28,6 +28,8 @@ const (
 	fromDevices = `iifname "` + plan.DevicePrefix + `*"`
 	toDevices   = `oifname "` + plan.DevicePrefix + `*"`
 	bareSYN     = "tcp flags & (fin | syn | rst | ack) == syn"
+
+	stripTimestamp = "reset tcp option timestamp" // Linux 5.18
 )
 
 // base builds the chains that belong to no service.
@@ -111,6 +113,11 @@ func (b *base) addArrival() {
 	}
 	if b.uses(b.guarded) {
 		out.add("ct state new jump guard")
+	}
+	if b.uses(b.synProxied) {
+		// The proxy's ACK to the pod echoes a wrong timestamp, for which a pod
+		// on Linux 6.15 would reject it and stall the connection for a second.
+		out.add("tcp flags == ack ct direction original ct mark & %#x != 0 fib saddr type != local %s", b.host.Marks.Mask, stripTimestamp)
 	}
 	if b.host.Tunnel != nil {
 		for _, r := range []*rules{&in, &out} {

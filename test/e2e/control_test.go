@@ -25,6 +25,7 @@ func TestTrafficControl(t *testing.T) {
 		{"new connections per source", inEachMode(limitsTheRate)},
 		{"open connections per source", inEachMode(limitsOpenConnections)},
 		{"SYN proxy", absorbsForgedSYNs},
+		{"SYN proxy adds no delay", completesHandshakesAtOnce},
 		{"stateless UDP", tracksNothing},
 		{"impossible combinations", refusesCombinations},
 	}, nftablesPath, iptablesPath)

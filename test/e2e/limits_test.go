@@ -120,6 +120,35 @@ func connectAtOnce(t *testing.T, client *lab.Host, r lab.Requests) (open []net.C
 	return open
 }
 
+// A pod that must repeat its SYN-ACK has left the client waiting for a second.
+func completesHandshakesAtOnce(t *testing.T, l *lab.Lab) {
+	const count = 20
+	service, addrs := exposePods(t, l, "prompt", lab.Placement{"worker1": 1, "edge1": 1}, "limits: {synProxy: true}")
+	var answers []*lab.Capture
+	for _, pod := range service.Pods() {
+		answers = append(answers, pod.Capture(t, "eth0", func(p lab.Packet) bool { return p.Outgoing && p.Flags == lab.SYN|lab.ACK }))
+	}
+	want := count * len(addrs.All())
+
+	for _, addr := range addrs.All() {
+		connectAtOnce(t, l.Client, lab.Requests{To: lab.At(addr, 80), Count: count})
+	}
+
+	lab.Eventually(t, "the pods have the connections, on which no client has spoken", func() error {
+		established := 0
+		for _, pod := range service.Pods() {
+			established += strings.Count(pod.Run(t, "ss", "--no-header", "--tcp", "--numeric", "state", "established"), "\n")
+		}
+		if established != want {
+			return fmt.Errorf("they have %d of %d", established, want)
+		}
+		return nil
+	})
+	if sent := len(answers[0].Packets(t)) + len(answers[1].Packets(t)); sent != want {
+		t.Errorf("the pods sent %d SYN-ACKs for %d connections", sent, want)
+	}
+}
+
 func absorbsForgedSYNs(t *testing.T, l *lab.Lab) {
 	const flood = 2000
 	// The router has no route back to these, so no handshake is ever completed or reset.

@@ -74,7 +74,7 @@ func (t *table) mergeOne(m *message, e *conntrack.Entry) {
 // retire takes an ended connection out of the kernel.
 func (t *table) retire(e *conntrack.Entry, rec *record) {
 	t.end(e.Original, rec)
-	if !rec.has(carried) || rec.shadowed {
+	if !rec.has(carried) || rec.shadowed || rec.offsets != (conntrack.Offsets{}) {
 		t.batch.Delete(e)
 		return
 	}

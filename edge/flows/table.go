@@ -193,6 +193,10 @@ func (t *table) observe(e *conntrack.Entry) *record {
 	switch {
 	case rec == nil:
 		return nil
+	case isClosed(e) && rec.offsets != conntrack.Offsets{} && rec.describes(e):
+		// Being liberal, it would take the next connection's ACK away from the SYN proxy.
+		t.batch.Delete(e)
+		fallthrough
 	case isClosed(e), !rec.describes(e), isFresh(e) && (rec.has(proven) || !isOpen(e)):
 		// It has closed, or a new connection has taken its tuple.
 		t.end(key, rec)

@@ -21,7 +21,7 @@ import (
 const (
 	sweepShare         = 50
 	minSweep, maxSweep = time.Second, 15 * time.Second
-	idleSweep          = 5 * time.Second
+	idleSweep          = 10 * time.Second
 	maxEventsPerTick   = 500
 	eventPause         = 5 * time.Second
 	// minAge, with a tick's delay, keeps flows of under a second from being copied.
@@ -107,6 +107,9 @@ func (r *Replicator) watchKernel() error {
 		return err
 	}
 	period := w.period
+	if w.events != nil {
+		period = min(2*period, maxSweep) // it has only ends and timeouts to find
+	}
 	if w.settled && w.events != nil && len(r.table.flows)+len(r.pins.flows) == 0 {
 		period = max(period, idleSweep)
 	}

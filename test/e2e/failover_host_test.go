@@ -105,6 +105,7 @@ func (s *failoverScene) removedRoutes(t *testing.T) {
 	s.whole(t)
 }
 
+// flushedRuleset holds no connection: with no rules at all, a node mishandles their packets.
 func (s *failoverScene) flushedRuleset(t *testing.T) {
 	for _, node := range []*lab.Host{s.Host("edge1"), s.Host("worker1")} {
 		ours := func() []string {
@@ -122,5 +123,5 @@ func (s *failoverScene) flushedRuleset(t *testing.T) {
 	}
 	s.awaitRoutes(t, s.Edges()...)
 	s.awaitPods(t)
-	s.whole(t)
+	s.servesNew(t)
 }

@@ -98,7 +98,30 @@ func (s *failoverScene) hold(t *testing.T) {
 	for _, service := range s.services {
 		s.load = append(s.load, s.Client.HoldMix(s.owner, service.Addrs, 80, service.mix)...)
 	}
-	s.awaitReplicated(t)
+	for _, edge := range s.Edges() {
+		for _, service := range s.services {
+			lab.Eventually(t, edge.Name+" knows the flows to "+service.name, func() error {
+				if known := service.flowsKnownTo(t, edge); known < service.mix.Total() {
+					return fmt.Errorf("it knows %d of %d", known, service.mix.Total())
+				}
+				return nil
+			})
+		}
+	}
+}
+
+func (f *failoverService) flowsKnownTo(t *testing.T, edge *lab.Host) (count int) {
+	if f.direct {
+		return strings.Count(edge.Run(t, "nft", "list", "map", "netdev", "edgelb", "reported_pins"), " expires ")
+	}
+	for _, addr := range f.All() {
+		for _, entry := range edge.Conntrack(t, addr) {
+			if strings.Contains(entry, "ESTABLISHED") || strings.HasPrefix(entry, "udp") {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 func (s *failoverScene) awaitReplicated(t *testing.T) {
@@ -148,6 +171,11 @@ func (s *failoverScene) edgesBut(out ...*lab.Host) []*lab.Host {
 func (s *failoverScene) whole(t *testing.T) {
 	t.Helper()
 	s.load.NoneBroken(t)
+	s.servesNew(t)
+}
+
+func (s *failoverScene) servesNew(t *testing.T) {
+	t.Helper()
 	for _, service := range s.services {
 		for _, addr := range service.All() {
 			s.Client.Get(lab.At(addr, 80), 20).AllFrom(t, s.Client.Like(addr))
@@ -213,21 +241,11 @@ func dropOnArrival(t *testing.T, node *lab.Host, matches ...string) (undo func()
 // isolateFromNodes cuts a node off from the others, but not from its router or the API server.
 func (s *failoverScene) isolateFromNodes(t *testing.T, node *lab.Host) (undo func()) {
 	t.Helper()
-	var undos []func()
 	var fromOthers []string
-	from := func(h *lab.Host) []string {
-		return []string{"ip saddr " + h.V4.String(), "ether saddr " + plan.NodeName(h.Name).MAC().String()}
-	}
 	for _, other := range s.Nodes() {
 		if other != node {
-			fromOthers = append(fromOthers, from(other)...)
-			undos = append(undos, dropOnArrival(t, other, from(node)...))
+			fromOthers = append(fromOthers, "ip saddr "+other.V4.String(), "ether saddr "+plan.NodeName(other.Name).MAC().String())
 		}
 	}
-	undos = append(undos, dropOnArrival(t, node, fromOthers...))
-	return func() {
-		for _, undo := range undos {
-			undo()
-		}
-	}
+	return dropOnArrival(t, node, fromOthers...) // so it answers no probe either
 }

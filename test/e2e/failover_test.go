@@ -208,7 +208,7 @@ func (s *failoverScene) cutOffEdge(t *testing.T) {
 func (s *failoverScene) noProbes(t *testing.T) {
 	var undos []func()
 	for _, node := range s.Nodes() {
-		undos = append(undos, dropOnArrival(t, node, "icmp type echo-request", "icmpv6 type echo-request"))
+		undos = append(undos, dropOnArrival(t, node, "icmp type echo-reply"))
 	}
 	for _, node := range s.Nodes() {
 		s.awaitStatus(t, node, "misses its peers", func(status v1alpha1.EdgeNodeStatus) bool { return len(status.Unreachable) > 0 })
@@ -277,8 +277,7 @@ func (s *failoverScene) endedFlows(t *testing.T) {
 		lab.Eventually(t, edge.Name+" holds no open connection", func() error {
 			out, err := edge.Try("conntrack", "-L", "-p", "tcp", "--state", "ESTABLISHED", "--status", "ASSURED", "-s", s.Client.V4.String())
 			if err == nil && out != "" {
-				first, _, _ := strings.Cut(out, "\n")
-				err = fmt.Errorf("it holds %d, such as %s", strings.Count(out, "\n"), first)
+				err = fmt.Errorf("it holds %d, among them:\n%.2000s", strings.Count(out, "\n"), out)
 			}
 			return err
 		})

@@ -3,9 +3,15 @@ package bench
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/test/bench/report"
 	"github.com/edgelb/edgelb/test/lab"
 )
@@ -13,15 +19,18 @@ import (
 // Each contender has nodes of its own, all on one link: one that the router
 // sends to, and one that holds the pods.
 const (
-	nftablesEdge, nftablesWorker, tunnelWorker = "edge1", "worker1", "worker2"
-	iptablesEdge, iptablesWorker               = "edge2", "worker3"
-	kubeNFTablesEntry, kubeNFTablesWorker      = "worker4", "worker5"
-	kubeIPTablesEntry, kubeIPTablesWorker      = "worker6", "worker7"
+	nftablesEdge, nftablesWorker          = "edge1", "worker1"
+	iptablesEdge, iptablesWorker          = "edge2", "worker2"
+	kubeNFTablesEntry, kubeNFTablesWorker = "worker3", "worker4"
+	kubeIPTablesEntry, kubeIPTablesWorker = "worker5", "worker6"
 	// The bare nodes have no rules at all. They serve plain routing and HAProxy.
-	bareEntry, bareWorker = "worker8", "worker9"
+	bareEntry, bareWorker = "worker7", "worker8"
 )
 
-var edgelbNodes = []string{nftablesEdge, iptablesEdge, nftablesWorker, tunnelWorker, iptablesWorker}
+var (
+	edgelbNodes = []string{nftablesEdge, iptablesEdge, nftablesWorker, iptablesWorker}
+	peerNodes   = []string{kubeNFTablesEntry, kubeNFTablesWorker, kubeIPTablesEntry, kubeIPTablesWorker, bareEntry, bareWorker}
+)
 
 // An arena is the lab in which edgelb and its peers take turns. Between
 // sections no agent runs, and kube-proxy is ended or frozen.
@@ -37,7 +46,7 @@ type arena struct {
 
 func startArena(t *testing.T, r *run) *arena {
 	l := startLab(t, lab.Options{
-		Nodes:      append(slices.Clone(edgelbNodes), kubeNFTablesEntry, kubeNFTablesWorker, kubeIPTablesEntry, kubeIPTablesWorker, bareEntry, bareWorker),
+		Nodes:      slices.Concat(edgelbNodes, peerNodes),
 		Dataplanes: map[string]string{iptablesEdge: lab.IPTables, iptablesWorker: lab.IPTables},
 	})
 	a := &arena{run: r, lab: l, backends: map[string]backend{}}
@@ -51,8 +60,9 @@ func startArena(t *testing.T, r *run) *arena {
 	a.services.sink.answerOn(t, sinkRange)
 	l.Host(bareEntry).NFT(t, "flush ruleset")
 	l.Host(bareWorker).NFT(t, "flush ruleset")
-	tunnelled := l.Host(tunnelWorker).Agent
-	tunnelled.Args = append(tunnelled.Args, "--transport=tunnel")
+	for _, name := range peerNodes {
+		reportNative(t, l, name)
+	}
 
 	a.proxies = slices.DeleteFunc([]*proxy{
 		a.kubeProxy(report.KubeProxyIPTables, kubeIPTablesEntry, lab.IPTables),
@@ -69,16 +79,38 @@ func startArena(t *testing.T, r *run) *arena {
 	return a
 }
 
+// reportNative speaks for a node that has no agent. One node that needs the tunnel would move all of mode Direct there.
+func reportNative(t *testing.T, l *lab.Lab, name string) {
+	patch := client.RawPatch(types.MergePatchType, []byte(`{"status": {"dataplane": "nftables", "transport": "native"}}`))
+	lab.Eventually(t, "the operator has made EdgeNode "+name, func() error {
+		return l.Kube.Status().Patch(t.Context(), &v1alpha1.EdgeNode{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch)
+	})
+}
+
 // startAgents runs edgelb on all its nodes until the test ends.
-func (a *arena) startAgents(t *testing.T) {
+func (a *arena) startAgents(t *testing.T, replicate bool) {
 	for _, name := range edgelbNodes {
 		agent := a.lab.Host(name).Agent
+		setFlag(agent, "--replication", fmt.Sprint(replicate))
 		agent.Start(t)
-		t.Cleanup(func() { agent.Stop(t) })
+		t.Cleanup(func() {
+			agent.Stop(t)
+			setFlag(agent, "--replication", "true")
+			setFlag(agent, "--transport", string(native))
+		})
 	}
 	for _, name := range edgelbNodes {
 		a.lab.Host(name).AwaitAgent(t)
 	}
+}
+
+// setFlag takes effect at the process's next start, and reports whether it changed anything.
+func setFlag(p *lab.Process, name, value string) bool {
+	if slices.Contains(p.Args, name+"="+value) {
+		return false
+	}
+	p.Args = append(slices.DeleteFunc(p.Args, func(arg string) bool { return strings.HasPrefix(arg, name+"=") }), name+"="+value)
+	return true
 }
 
 // A proxy is a service proxy on a node of its own.
@@ -100,7 +132,7 @@ func (a *arena) agent(subject report.Subject, node string) *proxy {
 
 func (a *arena) kubeProxy(subject report.Subject, node, mode string) *proxy {
 	process := a.lab.Host(node).Prepare("kube-proxy", "kube-proxy", "--kubeconfig="+a.lab.AdminKubeconfig(),
-		"--hostname-override="+node, "--proxy-mode="+mode, "--cluster-cidr="+clusterRange.String(),
+		"--hostname-override="+node, "--proxy-mode="+mode, "--cluster-cidr="+clusterRange.String(), "--nodeport-addresses=primary",
 		// The default holds a change back for up to a second. The flag is for both modes.
 		"--iptables-min-sync-period=0s",
 		// The size of the conntrack table is a setting of the whole machine.

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -32,14 +30,12 @@ func startEdgePair(t *testing.T, r *run) *edgePair {
 
 // runAgents starts all agents anew, and returns when the edges announce.
 func (e *edgePair) runAgents(t *testing.T, replicate bool, address netip.Addr) {
-	const flag = "--replication="
 	for _, node := range e.lab.Nodes() {
 		node.Agent.Stop(t)
 	}
 	e.lab.Router.AwaitRoute(t, address)
 	for _, node := range e.lab.Nodes() {
-		args := slices.DeleteFunc(node.Agent.Args, func(arg string) bool { return strings.HasPrefix(arg, flag) })
-		node.Agent.Args = append(args, fmt.Sprint(flag, replicate))
+		setFlag(node.Agent, "--replication", fmt.Sprint(replicate))
 		node.Agent.Start(t)
 	}
 	for _, node := range e.lab.Nodes() {
@@ -56,27 +52,30 @@ func (e *edgePair) newBeacon(t *testing.T) (string, netip.Addr) {
 	return s.object.Name, e.lab.Addresses(t, s.object.Name).V4
 }
 
+// measureReplication spreads the load over both edges, as a router does. Its
+// samples are long, so that they hold the agents' periodic work in proportion.
 func (e *edgePair) measureReplication(t *testing.T) {
 	_, beacon := e.newBeacon(t)
+	viaOneEdge := e.throughEdge(t, report.DNATNative, "DNAT", native, "edge1", e.backend)
 	paths := []path{
-		e.throughEdge(t, report.DNATNative, "DNAT", "edge1", e.backend),
-		e.throughEdge(t, report.DirectNative, "Direct", "edge1", e.backend),
+		e.throughEdge(t, report.DNATNative, "DNAT", native, "edge1", e.backend),
+		e.throughEdge(t, report.DirectNative, "Direct", native, "edge1", e.backend),
 	}
-	// The difference is small, so each start gives several samples.
-	for repeat := range e.repeats {
+	for _, p := range paths {
+		e.lab.Router.IP(t, fmt.Sprintf("route replace %s nexthop via %s nexthop via %s", p.targets[0].Addr(), p.entry.V4, e.lab.Host("edge2").V4))
+	}
+	for round := range e.rounds {
 		for _, metric := range []report.Metric{report.Unreplicated, report.Replicated} {
 			e.runAgents(t, metric == report.Replicated, beacon)
+			if metric == report.Replicated && round == 0 {
+				viaOneEdge.await(t, e.lab.Client, lab.Patience)
+				e.awaitCopy(t, viaOneEdge)
+			}
 			for _, p := range paths {
 				p.await(t, e.lab.Client, lab.Patience)
-			}
-			if metric == report.Replicated && repeat == 0 {
-				e.awaitCopy(t, paths[0])
-			}
-			for range e.rounds {
-				for _, p := range paths {
-					e.awaitCalm(t)
-					e.record(t, p.subject, 0, samples{metric: e.connectionRate(t, e.lab.Client, p)})
-				}
+				e.awaitCalm(t)
+				e.record(t, p.subject, 0, samples{metric: p.connectionRate(t, e.lab.Client, 10*e.sample)})
+				forgetFlows(t, e.lab.Edges()...)
 			}
 		}
 	}

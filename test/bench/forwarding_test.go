@@ -6,22 +6,27 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/edgelb/edgelb/test/bench/load"
 	"github.com/edgelb/edgelb/test/bench/report"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
-// measureForwarding runs edgelb's agents, which replicate flows, but not kube-proxy, whose rules need nothing of it.
+// measureForwarding runs without replication, which is measured apart. The lab's
+// nodes share one kernel, where an idle agent that listens for conntrack's
+// events makes every node pay for them, the peers' too.
 func (a *arena) measureForwarding(t *testing.T) {
 	a.loadKubeProxies(t)
-	a.startAgents(t)
+	a.startAgents(t, false)
 	a.startHAProxy(t)
-	for _, p := range a.paths {
-		p.await(t, a.lab.Client, lab.Patience)
-	}
 	for range a.rounds {
 		for _, p := range a.paths {
+			if worker := p.backend.Node; p.transport != "" && setFlag(worker.Agent, "--transport", string(p.transport)) {
+				worker.Agent.Restart(t)
+				worker.AwaitAgent(t)
+			}
+			p.await(t, a.lab.Client, lab.Patience)
 			a.record(t, p.subject, a.services.size(), a.drive(t, p))
 		}
 	}
@@ -58,17 +63,23 @@ func (a *arena) drive(t *testing.T, p path) samples {
 	bits, err := load.Download(client, p.backend, target, a.sample)
 	p.check(t, err)
 	taken[report.Throughput] = bits / 1e9
-	taken[report.Connections] = a.connectionRate(t, client, p)
+	taken[report.Connections] = p.connectionRate(t, client, a.sample)
 	return taken
 }
 
 // connectionRate is in thousands a second. It leaves no conntrack entries, because all namespaces share one hash table.
-func (r *run) connectionRate(t *testing.T, client *lab.Host, p path) float64 {
+func (p path) connectionRate(t *testing.T, client *lab.Host, period time.Duration) float64 {
 	t.Helper()
-	rate, err := load.Connections(client, p.backend, p.targets, r.sample)
+	tally, err := load.Connections(client, p.backend, p.targets, period)
 	p.check(t, err)
+	if failed := len(tally.Failed); failed > 0 {
+		t.Logf("%s: %d connections failed and %d were answered: %v", p.subject, failed, tally.Answered, tally.Failed[0])
+		if failed > max(1, tally.Answered/1000) {
+			t.Fatal("that is too many for a rate to mean anything")
+		}
+	}
 	forgetFlows(t, p.entry, p.backend.Node)
-	return rate / 1e3
+	return float64(tally.Answered) / tally.Elapsed.Seconds() / 1e3
 }
 
 // haproxyDefaults have no logging and no health checks, and every shortcut that suits this traffic.

@@ -16,7 +16,7 @@ const auditEvery = 10 * time.Minute
 // measureIdle does not wait for the full comparison. A restart over intact
 // rules makes the same comparison and lists the cluster too, so its cost is an upper bound.
 func (a *arena) measureIdle(t *testing.T) {
-	a.startAgents(t)
+	a.startAgents(t, true)
 	size := a.services.size()
 	nodes := map[report.Subject]string{
 		report.EdgeNFTables: nftablesEdge, report.EdgeIPTables: iptablesEdge,

@@ -104,6 +104,12 @@ func residentMiB(pids ...int) (total float64) {
 	return total
 }
 
+// privateMiB leaves out the program's own file, which the kernel can drop and read again.
+func privateMiB(pid int) float64 {
+	statm := readProc(fmt.Sprintf("/proc/%d/statm", pid))
+	return float64((sumFields(statm, 1)-sumFields(statm, 2))*os.Getpagesize()) / (1 << 20)
+}
+
 // watchMemory samples a process with its children until the returned function is asked for the peak.
 func watchMemory(t *testing.T, p *lab.Process) (peakMiB func() float64) {
 	pid, result := p.PID(), make(chan float64)

@@ -41,7 +41,7 @@ func (a *arena) measureProgramming(t *testing.T) {
 			}
 			taken[report.Change] = milliseconds(a.medianChange(t, p, a.services.all, 1))
 			taken[report.ConnectTime] = microseconds(a.medianHandshake(t, p))
-			taken[report.Memory] = residentMiB(p.process.PID())
+			taken[report.Memory], taken[report.PrivateMemory] = residentMiB(p.process.PID()), privateMiB(p.process.PID())
 			a.record(t, p.subject, size, taken)
 			if slow[p] {
 				p.freeze()

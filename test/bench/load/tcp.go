@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -121,28 +120,36 @@ func drainFor(fd int, period time.Duration) (bitsPerSecond float64, err error) {
 // inFlight is the number of connections that each core's client keeps open.
 const inFlight = 16
 
-// Connections returns the connections a second, each with one request and its
-// reply. Every core runs a client and a server, so work that the path does in
-// the background lowers the rate too. One failed connection is an error.
-func Connections(client, pod Host, targets []netip.AddrPort, period time.Duration) (float64, error) {
+// A Tally is the outcome of Connections.
+type Tally struct {
+	Answered int
+	Failed   []error
+	Elapsed  time.Duration
+}
+
+// Connections makes as many as it can, each with one request and its reply.
+// Every core runs a client and a server, so work that the path does in the
+// background lowers the rate too.
+func Connections(client, pod Host, targets []netip.AddrPort, period time.Duration) (Tally, error) {
 	server, err := Serve(pod, Cores()...)
 	if err != nil {
-		return 0, err
+		return Tally{}, err
 	}
-	var total atomic.Int64
+	connectors := make([]connector, len(Cores()))
 	var clients errgroup.Group
 	start := time.Now()
-	for _, core := range Cores() {
+	for i, core := range Cores() {
+		connectors[i] = connector{targets: targets, open: sockets{}}
 		clients.Go(func() error {
-			c := connector{targets: targets, open: sockets{}}
-			err := onCore(client, core, func() error { return c.run(start.Add(period)) })
-			total.Add(c.finished)
-			return err
+			return onCore(client, core, func() error { return connectors[i].run(start.Add(period)) })
 		})
 	}
 	err = clients.Wait()
-	rate := float64(total.Load()) / time.Since(start).Seconds()
-	return rate, errors.Join(err, server.Close())
+	total := Tally{Elapsed: time.Since(start)}
+	for _, c := range connectors {
+		total.Answered, total.Failed = total.Answered+c.answered, append(total.Failed, c.failed...)
+	}
+	return total, errors.Join(err, server.Close())
 }
 
 // A connector is one core's client.
@@ -151,7 +158,8 @@ type connector struct {
 	targets  []netip.AddrPort
 	open     sockets
 	begun    int
-	finished int64
+	answered int
+	failed   []error
 }
 
 func (c *connector) run(end time.Time) (err error) {
@@ -160,21 +168,21 @@ func (c *connector) run(end time.Time) (err error) {
 	}
 	defer unix.Close(c.fd)
 	defer c.open.closeAll()
-	for c.finished == 0 || time.Now().Before(end) {
+	for c.answered == 0 || time.Now().Before(end) {
 		if time.Since(end) > patience {
-			return errors.New("no connection was answered")
+			return fmt.Errorf("no connection was answered, and %d failed", len(c.failed))
 		}
-		for len(c.open) < inFlight {
+		for range inFlight - len(c.open) {
 			if err := c.begin(); err != nil {
 				return err
 			}
 		}
 		events, err := c.wait()
-		for _, event := range events {
-			err = errors.Join(err, c.advance(event))
-		}
 		if err != nil {
 			return err
+		}
+		for _, event := range events {
+			c.advance(event)
 		}
 	}
 	return nil
@@ -191,27 +199,37 @@ func (c *connector) begin() error {
 	if err := unix.Connect(fd, sockaddr(to)); err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		return fmt.Errorf("connecting to %s: %w", to, err)
 	}
-	return c.request(unix.EPOLL_CTL_ADD, fd)
+	c.request(unix.EPOLL_CTL_ADD, fd)
+	return nil
 }
 
 // request sends at once if it can: over veth a handshake mostly ends within the connect call.
-func (c *connector) request(operation, fd int) error {
+func (c *connector) request(operation, fd int) {
 	m := message{askEcho}
 	err := write(fd, m[:])
-	if errors.Is(err, unix.EAGAIN) {
-		return c.watch(operation, fd, unix.EPOLLOUT)
-	} else if err != nil {
-		return fmt.Errorf("sending a request: %w", err)
+	if err == nil {
+		err = c.watch(operation, fd, unix.EPOLLIN)
+	} else if errors.Is(err, unix.EAGAIN) {
+		err = c.watch(operation, fd, unix.EPOLLOUT)
 	}
-	return c.watch(operation, fd, unix.EPOLLIN)
+	if err != nil {
+		c.finish(fd, fmt.Errorf("sending a request: %w", err))
+	}
 }
 
-func (c *connector) advance(event unix.EpollEvent) error {
-	fd := int(event.Fd)
-	if event.Events&unix.EPOLLOUT != 0 {
-		return c.request(unix.EPOLL_CTL_MOD, fd)
+func (c *connector) advance(event unix.EpollEvent) {
+	if fd := int(event.Fd); event.Events&unix.EPOLLOUT != 0 {
+		c.request(unix.EPOLL_CTL_MOD, fd)
+	} else {
+		c.finish(fd, receive(fd, new(message)))
 	}
-	defer c.open.close(fd)
-	c.finished++
-	return receive(fd, new(message))
+}
+
+func (c *connector) finish(fd int, err error) {
+	c.open.close(fd)
+	if err != nil {
+		c.failed = append(c.failed, err)
+	} else {
+		c.answered++
+	}
 }

@@ -7,11 +7,12 @@ type Metric string
 
 // Programming.
 const (
-	Start       Metric = "Start, s"
-	Change      Metric = "One change, ms"
-	Memory      Metric = "Memory, MiB"
-	PeakMemory  Metric = "Peak with children, MiB"
-	ConnectTime Metric = "Connect, µs"
+	Start         Metric = "Start, s"
+	Change        Metric = "One change, ms"
+	Memory        Metric = "Memory, MiB"
+	PrivateMemory Metric = "Of it anonymous, MiB"
+	PeakMemory    Metric = "Peak with children, MiB"
+	ConnectTime   Metric = "Connect, µs"
 
 	WideStart  Metric = "Start with it, s"
 	WideChange Metric = "One slice replaced, ms"

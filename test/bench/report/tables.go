@@ -24,7 +24,7 @@ func (r *Results) Markdown() string {
 
 	paths := slices.Concat([]Subject{PlainRouting, HAProxy}, kubeProxies, modes, []Subject{KubeProxyLocal, DNATLocal})
 	for _, t := range []table{
-		{"Programming %s Services", proxies, []Metric{Start, Change, Memory, PeakMemory, ConnectTime}},
+		{"Programming %s Services", proxies, []Metric{Start, Change, Memory, PrivateMemory, PeakMemory, ConnectTime}},
 		{"One Service of %s endpoints", proxies, []Metric{WideStart, WideChange}},
 		{"Steady changes among %s Services", proxies, []Metric{ChurnRate, ChurnMedian, ChurnTail, ChurnLate, ChurnCPU}},
 		{"Idle with %s Services", append(slices.Clone(agents), Cluster), []Metric{IdleCPU, AuditCPU, IdleWrites}},

@@ -195,6 +195,11 @@ func TestAnEdgeThatHostsThePodKeepsAShadow(t *testing.T) {
 		}
 	}
 
+	a.awaitEntry(direct.key)
+	// A longer lease renews the shadow, which must still end with its flow.
+	a.update(direct.key, carriedPackets)
+	a.update(direct.key, conntrack.Update{Timeout: 10 * 24 * time.Hour})
+	b.await("the lease is renewed", func() bool { return b.entry(direct.key).Timeout > 10*24*time.Hour })
 	direct.close()
 	b.await("the shadow is gone", func() bool { return b.entry(towardPod(direct)) == nil })
 

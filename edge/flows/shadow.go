@@ -16,6 +16,9 @@ import (
 // direction lies in a zone that no packet is in.
 const shadowZone = 0xed6e
 
+// fixedShadowTimeout is near the longest that every kernel takes. It cannot be changed, so a renewal replaces the entry.
+const fixedShadowTimeout = 20 * 24 * time.Hour
+
 func isShadow(e *conntrack.Entry) bool { return e.ReplyZone == shadowZone && e.OriginalZone == 0 }
 
 type shadowWork struct {
@@ -37,19 +40,14 @@ func (t *table) shadowOf(towardPod, fromPod conntrack.Tuple, lease time.Duration
 		// Any edge's id will do: the first packet sets it, and no reply reads it.
 		Mark:   t.r.Marks.Return(1),
 		Status: conntrack.SeenReply | conntrack.Assured, State: conntrack.Established, Flags: liberal,
-		Timeout: t.shadowTimeout(towardPod.Protocol, lease),
+		Timeout: lease,
 	}
 	if towardPod.Protocol == plan.TCP {
-		shadow.Status |= conntrack.FixedTimeout // it sees one direction, and would time out as unacknowledged
+		// It sees one direction, and would time out as unacknowledged.
+		shadow.Status |= conntrack.FixedTimeout
+		shadow.Timeout = fixedShadowTimeout
 	}
 	return shadow
-}
-
-func (t *table) shadowTimeout(protocol plan.Protocol, lease time.Duration) time.Duration {
-	if protocol == plan.TCP {
-		return max(lease, t.idleTimeout)
-	}
-	return lease
 }
 
 func (t *table) wantShadow(key conntrack.Tuple, rec *record) {
@@ -133,12 +131,16 @@ func (t *table) addShadows(keys []conntrack.Tuple) error {
 		lease := max(rec.lease-t.now(), time.Second)
 		rec.shadowed = true
 		if e != nil && isShadow(e) && isOpen(e) && e.Reply == replies[i] {
-			written[batch.Len()] = rec
-			batch.Update(tuples[i], conntrack.Update{Timeout: t.shadowTimeout(e.Original.Protocol, lease)})
-			return
+			if e.Status&conntrack.FixedTimeout == 0 {
+				batch.Update(tuples[i], conntrack.Update{Timeout: lease})
+				return
+			}
+			if e.Timeout > min(lease, fixedShadowTimeout/2) {
+				return
+			}
 		}
 		if e != nil {
-			batch.Delete(e) // the flow came translated before it had a shadow, and got another port
+			batch.Delete(e) // worn out, or made by packets that came before the shadow
 		}
 		written[batch.Len()] = rec
 		batch.Create(t.shadowOf(tuples[i], replies[i], lease))

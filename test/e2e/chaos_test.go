@@ -120,7 +120,7 @@ func (s *failoverScene) awaitCalm(t *testing.T) {
 		})
 	}
 	s.awaitRoutes(t, s.Edges()...)
-	s.awaitPods(t)
+	s.servesNew(t)
 }
 
 func (s *failoverScene) chaosFaults() []chaosFault {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -85,7 +86,10 @@ func (s *failoverScene) awaitPods(t *testing.T, leftOut ...*lab.Pod) {
 	pods := slices.DeleteFunc(s.pods.Pods(), func(pod *lab.Pod) bool { return slices.Contains(leftOut, pod) })
 	for _, service := range s.modes() {
 		for _, addr := range service.All() {
-			s.Client.AwaitPods(t, lab.At(addr, 80), pods...)
+			// The timeout leaves room for a repeated SYN: the services share their
+			// pods, and a pod refuses a port that it holds in TIME_WAIT for another address.
+			requests := lab.Requests{To: lab.At(addr, 80), Count: 16 * (len(pods) + 1), Timeout: 3 * time.Second, Parallel: 32}
+			lab.Eventually(t, fmt.Sprint(requests.To, " reaches ", pods), func() error { return s.Client.Send(requests).Reached(pods...) })
 		}
 	}
 }

@@ -105,9 +105,13 @@ func (b *base) addArrival() {
 	if b.host.Tunnel != nil {
 		in.add("%s goto from_device", fromDevices)
 	}
+	b.lookUp(&in, b.incoming, b.destination+" @%s")
+	restore := fmt.Sprintf("ct mark & %#x != 0 goto restore_mark", b.host.Marks.Mask)
+	if b.host.Tunnel != nil {
+		in = append(in, restore)
+	}
 	// Conntrack does not translate an out-of-window reply, and the client would answer it with a reset.
 	in.add("ct state invalid %s @%s drop", b.source, b.endpoints.name)
-	b.lookUp(&in, b.incoming, b.destination+" @%s")
 	if b.uses(b.guarded) || b.uses(b.limited) {
 		in.add("ct state new,untracked jump screen")
 	}
@@ -120,9 +124,7 @@ func (b *base) addArrival() {
 		out.add("tcp flags == ack ct direction original ct mark & %#x != 0 fib saddr type != local %s", b.host.Marks.Mask, stripTimestamp)
 	}
 	if b.host.Tunnel != nil {
-		for _, r := range []*rules{&in, &out} {
-			r.add("ct mark & %#x != 0 goto restore_mark", b.host.Marks.Mask)
-		}
+		out = append(out, restore)
 	}
 	b.hook("prerouting", knftables.FilterType, knftables.PreroutingHook, priorityMangle, in)
 	b.hook("output", knftables.RouteType, knftables.OutputHook, priorityMangle, out)
@@ -179,7 +181,8 @@ func (b *base) addRefusals() {
 	}
 	b.chain("refuse", refuse)
 
-	var input, forward rules
+	var input rules
+	forward := rules{"ct state established,related accept"}
 	if tunnel := b.host.Tunnel; tunnel != nil && plan.FamilyOf(tunnel.Address) == b.family {
 		input.add("udp dport %d %s daddr %s %[2]s saddr @%[4]s accept", tunnel.Port, b.ip, tunnel.Address, b.nodes.name)
 		input.add("udp dport %d drop", tunnel.Port)
@@ -187,7 +190,6 @@ func (b *base) addRefusals() {
 		forward.add("udp dport %d %s daddr @%s drop", tunnel.Port, b.ip, b.nodes.name)
 	}
 	input.add("ct state new ct status & dnat == 0 %s vmap @%s", b.destination, b.refusals.name)
-	forward.add("ct state established,related accept")
 	if tunnel := b.host.Tunnel; tunnel != nil {
 		if cluster := plan.PrefixesOf(tunnel.Cluster, b.family); tunnel.Edge && len(cluster) > 0 {
 			// While replication swaps a local pod's entry, its reply must not leave with the pod's address.

@@ -131,15 +131,13 @@ func (b *base) addPinning() {
 	// A datagram's pin holds only while its node has a pod. Meanwhile the
 	// source MAC keeps the route's choice, to fall back on.
 	restoreSource := fmt.Sprintf("ether saddr set %s", b.host.Name.MAC())
-	b.chain(name("pinned_datagram"), rules{
-		fmt.Sprintf("%s daddr . ether daddr != @%s ether daddr set ether saddr %s goto %s", b.ip, b.liveNodes.name, restoreSource, name("repin")),
-		restoreSource,
-		renew,
-	})
+	unpinDead := fmt.Sprintf("%s daddr . ether daddr != @%s ether daddr set ether saddr %s goto %s", b.ip, b.liveNodes.name, restoreSource, name("repin"))
+	b.chain(name("reported_datagram"), rules{unpinDead, restoreSource})
+	b.chain(name("learned_datagram"), rules{unpinDead, restoreSource, renew})
 	b.chain(name("datagram"), rules{
 		"ether saddr set ether daddr",
-		follow(flow, reportedPins) + " goto " + name("pinned_datagram"),
-		follow(flow, learnedPins) + " goto " + name("pinned_datagram"),
+		follow(flow, reportedPins) + " goto " + name("reported_datagram"),
+		follow(flow, learnedPins) + " goto " + name("learned_datagram"),
 		restoreSource + " goto " + name("choose"),
 	})
 	b.chain(name("flow"), rules{

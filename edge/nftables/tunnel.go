@@ -89,7 +89,9 @@ func viaEdge(id plan.EdgeID) string { return fmt.Sprintf("via_edge_%d", id) }
 func (b *base) addReturnPaths() {
 	marks := b.host.Marks
 	var restore rules
-	restore.add("ct mark & %#x == %#x ct direction original %s accept", marks.All(), marks.Steer(), b.steer())
+	if b.host.Tunnel.Edge {
+		restore.add("ct mark & %#x == %#x ct direction original %s accept", marks.All(), marks.Steer(), b.steer())
+	}
 	restore.add("ct mark & %#[1]x == %#[1]x accept", marks.Mask)
 
 	var ids []plan.EdgeID
@@ -125,18 +127,16 @@ func (b *base) addAdmission() {
 	}
 	b.chain("learn_edge", append(learn, "drop"))
 
-	var known rules
-	known.add("ct direction reply ct mark & %#x == %#x %s accept", marks.All(), marks.Steer(), b.steer())
-	known.add("ct direction reply drop")
-	known.add("ct mark & %#[1]x == %#[1]x accept", marks.Mask)
+	b.chain("reply_from_device", rules{fmt.Sprintf("ct mark & %#x == %#x %s accept", marks.All(), marks.Steer(), b.steer()), "drop"})
 	// The same client port, through another address and edge, must not take an open flow's replies.
-	known.add("%s ct status assured accept", bareSYN)
-	known.add("ct mark & %#x != 0 goto learn_edge", marks.Mask)
-	b.chain("known_flow", known)
+	b.chain("syn_from_device", rules{b.clampMSS(), bareSYN + " ct direction original ct status assured accept"})
 
+	// Most packets belong to known flows, so those leave after the fewest tests.
 	var r rules
-	r.add("tcp flags & syn == syn %s", b.clampMSS())
-	r.add("ct state established,related jump known_flow")
+	r.add("tcp flags & syn == syn jump syn_from_device")
+	r.add("ct direction reply goto reply_from_device")
+	r.add("ct mark & %#[1]x == %#[1]x accept", marks.Mask)
+	r.add("ct mark & %#x != 0 goto learn_edge", marks.Mask)
 	r.add("ct state untracked accept")
 	r.add("ct state invalid drop")
 	b.sets = append(b.sets, b.hosted)
@@ -151,18 +151,21 @@ func (b *base) addAdmission() {
 func (b *base) addLeaving() {
 	marks := b.host.Marks
 	var r rules
-	// While someone has removed a return route, a reply must not leave with the pod's address.
-	r.add(`meta mark & %#[1]x != 0 meta mark & %#[1]x != %#[1]x ct direction reply oifname != "%[2]s*" drop`, marks.Mask, plan.DevicePrefix)
-	r.add("tcp flags & syn == syn %s %s", toDevices, b.clampMSS())
+	clamp := rules{toDevices + " " + b.clampMSS()}
 	if b.table.has(b.directAddresses) {
 		// A Direct reply skips the tunnel, but tells the client how much to send through it.
-		r.add("tcp flags & syn == syn %s saddr @%s %s", b.ip, b.directAddresses.name, b.clampMSS())
+		clamp.add("%s saddr @%s %s", b.ip, b.directAddresses.name, b.clampMSS())
 	}
+	b.chain("syn_leaving", clamp)
+	r.add("tcp flags & syn == syn jump syn_leaving")
+	// An outer packet inherits the mark, and would follow the inner one's route.
+	unmark := fmt.Sprintf("meta mark set meta mark & %#x", ^marks.Mask)
+	r.add("%s %s accept", toDevices, unmark)
+	// While someone has removed a return route, a reply must not leave with the pod's address.
+	r.add("ct direction reply meta mark & %#[1]x != 0 meta mark & %#[1]x != %#[1]x drop", marks.Mask)
 	if b.table.has(b.statelessReplies) {
 		r.add("ct state untracked meta mark & %#[1]x == %#[1]x %[2]s vmap @%[3]s", marks.Steer(), b.source, b.statelessReplies.name)
 	}
 	b.lookUp(&r, b.outgoing, b.source+" @%s")
-	// The outer packet inherits the mark, and would follow the inner one's route.
-	r.add("meta mark set meta mark & %#x", ^marks.Mask)
-	b.hook("postrouting", knftables.FilterType, knftables.PostroutingHook, priorityLeaving, r)
+	b.hook("postrouting", knftables.FilterType, knftables.PostroutingHook, priorityLeaving, append(r, unmark))
 }

@@ -50,8 +50,11 @@ func newRoot(program string) *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	if strings.HasPrefix(program, "kubectl-") {
+	switch {
+	case strings.HasPrefix(program, "kubectl-"):
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl edgelb"}
+	case strings.HasPrefix(program, "kubectl_complete-"): // kubectl runs this to complete a plugin's arguments
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
 	}
 	for _, subcommand := range subcommands {
 		root.AddCommand(subcommand())

@@ -2,6 +2,7 @@ package edge
 
 import (
 	"context"
+	"net/netip"
 	"strconv"
 	"time"
 
@@ -24,6 +25,7 @@ var (
 	serviceBytes       = describe("service_bytes_total", "Bytes of a service through this edge.", "namespace", "name", "kind", "direction")
 	serviceDrops       = describe("service_limit_drops_total", "Packets dropped by a service's limits on this node.", "namespace", "name", "kind", "limit")
 	serviceEndpoints   = describe("service_ready_endpoints", "Endpoints to which this edge sends a service's new connections.", "namespace", "name", "kind")
+	checkFailing       = describe("health_check_failing", "1 for each endpoint that fails a health check from this node.", "target")
 
 	sessionUp     = describe("bgp_session_up", "Whether the BGP session is established.", "peer")
 	sessionRoutes = describe("bgp_routes", "Routes announced on the BGP session.", "peer")
@@ -103,6 +105,13 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		if session.BFD != "" {
 			s.flag(bfdUp, session.BFD == "Up", session.Name)
 		}
+	}
+	failing := map[netip.AddrPort]bool{}
+	for check := range m.node.checker.Failing() {
+		failing[check.Target] = true // several services may check one endpoint
+	}
+	for target := range failing {
+		s.flag(checkFailing, true, target.String())
 	}
 	if m.node.replicator != nil {
 		replication := m.node.replication()

@@ -53,6 +53,7 @@ type Node struct {
 	checker            *health.Checker
 	replicator         *flows.Replicator
 	healthPorts        healthport.Servers
+	hostChecker        hostcheck.Checker
 	metrics            *metrics
 
 	inbox struct {

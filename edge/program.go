@@ -210,12 +210,13 @@ func (n *Node) tidy(ctx context.Context, now time.Time) {
 	if now.After(k.checkAt) {
 		k.checkAt = now.Add(checkEvery)
 		input := hostcheck.Input{
-			Config: n.config.Plan, Sysctls: n.config.Sysctls, Addresses: n.cluster.Addresses(), Machine: k.machine, Tunnel: n.cluster.Plan().Routes.Tunnel,
+			Config: n.config.Plan, Sysctls: n.config.Sysctls, ReplicationPort: n.config.ReplicationPort,
+			Addresses: n.cluster.Addresses(), Machine: k.machine, Tunnel: n.cluster.Plan().Routes.Tunnel,
 		}
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, checkEvery)
 			defer cancel()
-			n.checks.Store(new(hostcheck.Run(ctx, input)))
+			n.checks.Store(new(n.hostChecker.Run(ctx, input)))
 			n.poke()
 		}()
 	}

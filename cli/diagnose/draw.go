@@ -130,7 +130,7 @@ func (p *page) path(path Path, nameBackends bool) {
 			verdict = "does not announce: " + edge.Why
 		}
 		if len(edge.Sessions) == 0 {
-			rows = append(rows, []string{"no session", "", "──✗ " + edge.Name, verdict})
+			rows = append(rows, []string{"no route", "", "──✗ " + edge.Name, verdict})
 		}
 		for _, session := range edge.Sessions {
 			state, arrow, remark := session.State, "──✗ ", verdict

@@ -37,21 +37,26 @@ type tracer struct {
 
 // QuestionsFor returns whom to ask about these services: the edges and the nodes that hold their pods.
 func (v *View) QuestionsFor(services []Service) []cluster.Question {
-	// In mode Direct the workers check their pods and apply the limits.
 	holders := map[string]bool{}
 	for _, s := range services {
-		spec := s.model.Spec
 		for _, e := range v.endpointsOf(s) {
-			holders[string(e.Node)] = holders[string(e.Node)] || spec.Mode == v1alpha1.ModeDirect && (spec.Limits != nil || spec.HealthCheck != nil)
+			holders[string(e.Node)] = true
 		}
 	}
 	var questions []cluster.Question
 	for _, n := range v.nodes() {
-		if counts, holds := holders[n.Name]; !n.down() && (holds || n.isEdge()) {
-			questions = append(questions, cluster.Question{Node: n.Name, Port: n.report.HTTPPort, Metrics: counts || n.isEdge()})
+		if !n.down() && (holders[n.Name] || n.isEdge()) {
+			metrics := slices.ContainsFunc(services, func(s Service) bool { return s.asksMetrics(n) })
+			questions = append(questions, cluster.Question{Node: n.Name, Port: n.report.HTTPPort, Metrics: metrics})
 		}
 	}
 	return questions
+}
+
+// asksMetrics is true of edges, and of workers in mode Direct if they check their pods or apply limits.
+func (s Service) asksMetrics(n *node) bool {
+	spec := s.model.Spec
+	return n.isEdge() || spec.Mode == v1alpha1.ModeDirect && (spec.Limits != nil || spec.HealthCheck != nil)
 }
 
 // Explain follows a service's traffic. The view must hold its backends' EndpointSlices.
@@ -220,7 +225,8 @@ func (t *tracer) judgeNodes() {
 	announced := slices.ContainsFunc(t.nodes, func(n *node) bool { return n.isEdge() && t.carriers[n.Name] })
 	tunnels := tunnelFindings(t.nodes)
 	for _, n := range t.nodes {
-		if !n.isEdge() && !holders[n.Name] {
+		chosen := func(held v1alpha1.AllocatedAddress) bool { return t.poolChooses(held.Pool, n) }
+		if !holders[n.Name] && (!n.isEdge() || !slices.ContainsFunc(t.model.Status.Addresses, chosen)) {
 			continue
 		}
 		lostPaths := slices.DeleteFunc(slices.Clone(tunnels), func(f Finding) bool { return f.Nodes[0] != n.Name })
@@ -267,11 +273,11 @@ func (t *tracer) readCounters(e *Explanation) {
 	notes, asked := notebook{}, false
 	for _, n := range t.nodes {
 		if n.agent.Unreadable != "" && t.carriers[n.Name] {
-			lost := "its counters"
-			if t.model.Spec.HealthCheck != nil {
-				lost = "its counters and the results of its health checks"
+			lost := "its last report is believed"
+			if t.asksMetrics(n) {
+				lost = "its counters and the results of its health checks are missing, and " + lost
 			}
-			notes.add(fmt.Sprintf("cannot read the agent (%s), so %s are missing, and its last report is believed", n.agent.Unreadable, lost), n.Name)
+			notes.add(fmt.Sprintf("cannot read the agent (%s), so %s", n.agent.Unreadable, lost), n.Name)
 		}
 		counted := false
 		read := func(name string, labels ...string) uint64 {

@@ -30,7 +30,8 @@ const (
 	mendAgentPod = "see why with kubectl get pods -A -o wide -l app.kubernetes.io/name=edgelb, and in the agent's log"
 	mendOperator = "see why with kubectl get pods -A -l app.kubernetes.io/name=edgelb, and in the operator's log"
 
-	reasonStopped = "OperatorStopped"
+	conditionReplicating = "Replicating"
+	reasonStopped        = "OperatorStopped"
 )
 
 // advisory are the host checks whose failure need not lose traffic.
@@ -115,11 +116,14 @@ func (n *node) findings() []Finding {
 	}
 	for _, condition := range n.report.Conditions {
 		if condition.Status == metav1.ConditionFalse {
-			severity := Warning
-			if condition.Type == v1alpha1.ConditionReady {
-				severity = Broken
+			f := n.finding(Warning, condition.Reason, "", mendAgentLog)
+			switch condition.Type {
+			case v1alpha1.ConditionReady:
+				f.Severity = Broken
+			case conditionReplicating:
+				f.Mend = "check that the edges' agents run, and that their --replication-port is open to all nodes"
 			}
-			found = append(found, n.finding(severity, condition.Reason, "", mendAgentLog).fromAgent(condition.Message))
+			found = append(found, f.fromAgent(condition.Message))
 		}
 	}
 	for _, check := range n.report.Checks {

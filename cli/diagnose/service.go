@@ -81,7 +81,9 @@ func (s Service) hasAddress(address netip.Addr) bool {
 }
 
 func (s Service) hasPort(port uint16) bool {
-	return slices.ContainsFunc(s.model.Status.Ports, func(p v1alpha1.GrantedPort) bool { return p.Port <= int32(port) && int32(port) <= max(p.Port, p.EndPort) })
+	return slices.ContainsFunc(s.model.Status.Ports, func(p v1alpha1.GrantedPort) bool {
+		return p.Port <= int32(port) && int32(port) <= max(p.Port, p.EndPort)
+	})
 }
 
 func (v *View) services() []Service {

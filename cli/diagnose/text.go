@@ -71,6 +71,9 @@ func (p *page) finding(heading string, f Finding) {
 	switch {
 	case len(f.Nodes) == 0:
 	case f.Link == LinkEdge, f.Link == LinkNode:
+		if len(f.Nodes) > 1 {
+			where += "s"
+		}
 		where += " " + some(f.Nodes)
 	default:
 		where += ", at " + some(f.Nodes)

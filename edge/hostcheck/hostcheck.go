@@ -91,19 +91,14 @@ func (c *Checker) Run(ctx context.Context, input Input) []Result {
 		kernel(input),
 		forwarding(input),
 		mtu(ctx, input),
+		returnPath(input),
 		c.markBits(input),
 		c.conntrack(input.Sysctls),
-		returnPath(input),
 		cni(),
 		c.firewall(),
 		settings(input),
 	}
 }
-
-var shared Checker
-
-// Run uses one Checker for the whole process.
-func Run(ctx context.Context, input Input) []Result { return shared.Run(ctx, input) }
 
 func settings(input Input) Result {
 	return pass(Settings, "--tunnel-port=%d --hash-seed=%#x --replication-port=%d", input.Config.TunnelPort, input.Config.HashSeed, input.ReplicationPort)

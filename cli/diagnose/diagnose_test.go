@@ -1,0 +1,122 @@
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/cli/cluster"
+	"github.com/edgelb/edgelb/edge/hostcheck"
+)
+
+// soundView has the edges e0 and e1, then the workers w2 and w3.
+func soundView() *View {
+	v := &View{Agents: map[string]cluster.Agent{}}
+	for i, name := range []string{"e0", "e1", "w2", "w3"} {
+		meta := metav1.ObjectMeta{Name: name}
+		edgeNode := v1alpha1.EdgeNode{ObjectMeta: meta, Spec: v1alpha1.EdgeNodeSpec{Role: v1alpha1.RoleWorker}, Status: v1alpha1.EdgeNodeStatus{
+			Version:    "1",
+			Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
+			Checks:     []v1alpha1.Check{{Name: hostcheck.Settings, OK: true, Message: "--tunnel-port=8479 --hash-seed=0x1"}},
+		}}
+		if i < 2 {
+			meta.Labels, edgeNode.Spec = map[string]string{v1alpha1.LabelEdge: "true"}, v1alpha1.EdgeNodeSpec{Role: v1alpha1.RoleEdge, ID: int32(i + 1)}
+			edgeNode.Status.Sessions = []v1alpha1.Session{{Peer: "rack", State: v1alpha1.SessionEstablished}}
+		}
+		v.Nodes, v.EdgeNodes = append(v.Nodes, corev1.Node{ObjectMeta: meta}), append(v.EdgeNodes, edgeNode)
+	}
+	return v
+}
+
+func TestDoctorAndStatus(t *testing.T) {
+	report := func(v *View, i int) *v1alpha1.EdgeNodeStatus { return &v.EdgeNodes[i].Status }
+	fails := func(name string) v1alpha1.Check { return v1alpha1.Check{Name: name, Message: "cause; mend"} }
+	for _, row := range []struct {
+		name        string
+		edit        func(*View)
+		findings    string
+		statusFails bool
+	}{
+		{"all is well", func(*View) {}, "", false},
+		{"a drain", func(v *View) { report(v, 0).Drain = v1alpha1.DrainDrained }, "", false},
+		{"no edge", func(v *View) { v.Nodes = v.Nodes[2:] }, "Broken NoEdges []", true},
+		{"no id", func(v *View) { v.EdgeNodes[1].Spec.ID = 0 }, "Broken TooManyEdges [e1]", true},
+		{"no report", func(v *View) { *report(v, 2), *report(v, 3) = v1alpha1.EdgeNodeStatus{}, v1alpha1.EdgeNodeStatus{} }, "Broken NoReport [w2 w3]", true},
+		{"an agent that cannot be asked", func(v *View) { v.Agents["e0"] = cluster.Agent{Unreadable: "forbidden"} }, "", false},
+		{"the stale report of a dead node", func(v *View) {
+			v.Nodes[0].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
+			report(v, 0).Checks = []v1alpha1.Check{fails(hostcheck.MTU)}
+			report(v, 2).Unreachable, report(v, 3).Unreachable = []string{"e0"}, []string{"e0"}
+		}, "Broken NodeNotReady [e0]", true},
+		{"a worker behind a firewall", func(v *View) {
+			report(v, 0).Unreachable, report(v, 1).Unreachable, report(v, 3).Unreachable = []string{"w3"}, []string{"w3"}, []string{"e0", "e1"}
+		}, "Broken Unreachable [w3]", false},
+		{"an edge behind a firewall", func(v *View) { report(v, 2).Unreachable, report(v, 3).Unreachable = []string{"e1"}, []string{"e1"} }, "Broken Unreachable [e1]", false},
+		{"what is broken comes first", func(v *View) {
+			report(v, 0).Checks, report(v, 3).Checks = []v1alpha1.Check{fails(hostcheck.Conntrack)}, []v1alpha1.Check{fails(hostcheck.ReturnPath)}
+		}, "Broken ReturnPath [w3], Warning Conntrack [e0]", false},
+		{"a worker's hash seed", func(v *View) { report(v, 3).Checks[0].Message = "--hash-seed=0x2" }, "", false},
+		{"an edge's hash seed", func(v *View) { report(v, 1).Checks[0].Message = "--hash-seed=0x2" }, "Warning SettingsDiffer [e1]", false},
+		{"an old agent", func(v *View) { report(v, 0).Version = "0" }, "Warning SettingsDiffer [e0]", false},
+		{"BFD is down", func(v *View) { report(v, 0).Sessions[0].BFD = "Down" }, "Warning BFDDown [e0]", false},
+		{"a router's escape codes", func(v *View) {
+			report(v, 1).Sessions[0] = v1alpha1.Session{State: "Idle", LastError: "bye\x1b[2J\r\u202e"}
+		}, "Broken SessionDown [e1]", true},
+	} {
+		t.Run(row.name, func(t *testing.T) {
+			v := soundView()
+			row.edit(v)
+
+			checkup, err := Doctor(v, nil)
+			summary := Status(v, time.Now())
+
+			var findings []string
+			for _, f := range checkup.Findings {
+				if findings = append(findings, fmt.Sprint(f.Severity, " ", f.Reason, " ", f.Nodes)); f.Cause == "" || f.Mend == "" {
+					t.Errorf("no cause or no mend in %+v", f)
+				}
+			}
+			if got := strings.Join(findings, ", "); err != nil || got != row.findings || checkup.Failed() != strings.HasPrefix(got, "Broken") {
+				t.Errorf("doctor found %q (%v), want %q", got, err, row.findings)
+			}
+			if summary.Failed() != row.statusFails {
+				t.Errorf("status fails: %t", summary.Failed())
+			}
+			var text strings.Builder
+			_, _ = checkup.WriteText(&text), summary.WriteText(&text)
+			if strings.ContainsFunc(text.String(), func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+				t.Errorf("control characters in %q", text.String())
+			}
+		})
+	}
+}
+
+func TestNumbersForPeople(t *testing.T) {
+	for _, row := range [][2]string{
+		{size(0), "0 B"}, {size(999), "999 B"}, {size(1500), "1.5 kB"}, {size(999_999), "1 MB"}, {size(1<<64 - 1), "18.4 EB"},
+		{count(1, "pod"), "1 pod"}, {count(1234567, "pod"), "1,234,567 pods"},
+		{percent(0), "0%"}, {percent(1e-6), "<0.1%"}, {percent(2.0 / 3), "66.7%"}, {percent(1), "100%"},
+	} {
+		if row[0] != row[1] {
+			t.Errorf("got %s, want %s", row[0], row[1])
+		}
+	}
+}
+
+func FuzzParseQuery(f *testing.F) {
+	for _, text := range []string{"web", "shop/web", "svc/web", "203.0.113.1:80", "[2001:db8::1]", "/", "a/b/c", ""} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		q, err := ParseQuery(text, "default")
+		if named := q.Name != "" && q.Namespace != ""; err == nil && named == q.address.IsValid() {
+			t.Errorf("%q gives %+v, want either a name or an address", text, q)
+		}
+	})
+}

@@ -1,0 +1,143 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/controllers/convert"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// endpoint is a pod behind one of the service's backends.
+type endpoint struct {
+	plan.Endpoint
+	name, backend string
+	drained       bool
+}
+
+// endpointsOf returns each address once, in order, and in its best standing.
+func (v *View) endpointsOf(s Service) []endpoint {
+	var all []endpoint
+	for i := range v.Slices {
+		slice := &v.Slices[i]
+		owner, converted := convert.SliceService(slice), convert.Slice(slice)
+		at := slices.Index(s.Backends(), owner.Name)
+		if owner.Namespace != s.Namespace || at < 0 || converted == nil {
+			continue
+		}
+		names := map[netip.Addr]string{}
+		for _, e := range slice.Endpoints {
+			if e.TargetRef != nil && len(e.Addresses) > 0 {
+				address, _ := netip.ParseAddr(e.Addresses[0])
+				names[address] = e.TargetRef.Name
+			}
+		}
+		for _, e := range converted.Endpoints {
+			all = append(all, endpoint{e, names[e.Address], owner.Name, ptr.Deref(s.model.Spec.Backends[at].Weight, 1) == 0})
+		}
+	}
+	standing := func(e endpoint) int {
+		if e.drained {
+			return -1
+		}
+		return int(e.State)
+	}
+	slices.SortStableFunc(all, func(a, b endpoint) int { return cmp.Or(a.Address.Compare(b.Address), standing(b)-standing(a)) })
+	return slices.CompactFunc(all, func(a, b endpoint) bool { return a.Address == b.Address })
+}
+
+// shares multiplies the edge's choice by the worker's, where there is one.
+func (t *tracer) shares(frontend *plan.Frontend) map[netip.Addr]PodShare {
+	shares := map[netip.Addr]PodShare{}
+	add := func(pick *plan.Pick, part float64) {
+		total := 0.0
+		for _, target := range pick.Endpoints {
+			total += float64(target.Weight)
+		}
+		for _, target := range pick.Endpoints {
+			shares[target.Addr()] = PodShare{Port: target.Port(), Share: shares[target.Addr()].Share + part*float64(target.Weight)/total}
+		}
+	}
+	if frontend.Spread == nil {
+		if frontend.Outside != nil {
+			add(frontend.Outside, 1)
+		}
+		return shares
+	}
+	total := 0.0
+	for _, hop := range frontend.Spread.Nodes {
+		total += float64(hop.Weight)
+	}
+	for _, hop := range frontend.Spread.Nodes {
+		t.carriers[string(hop.Node)] = true
+		if there := t.planner(t.byName[string(hop.Node)]).Plan().Rules.Frontends[frontend.FrontendKey]; there != nil && there.FromEdge != nil {
+			add(there.FromEdge, float64(hop.Weight)/total)
+		}
+	}
+	return shares
+}
+
+func (t *tracer) spread(edge *node, frontend *plan.Frontend) []NodeShare {
+	shares, byNode := t.shares(frontend), map[plan.NodeName][]PodShare{}
+	failing := map[netip.Addr]bool{}
+	for _, check := range t.planner(edge).Checks() {
+		failing[check.Target.Addr()] = failing[check.Target.Addr()] || edge.seesFailing(check)
+	}
+	var unhealthy []string
+	for _, e := range t.endpoints {
+		if plan.FamilyOf(e.Address) != plan.FamilyOf(frontend.Address) {
+			continue
+		}
+		pod := shares[e.Address]
+		pod.Name, pod.Backend, pod.Address, pod.Why = e.name, e.backend, e.Address, t.standing(edge, e, failing[e.Address], pod.Share > 0)
+		byNode[e.Node] = append(byNode[e.Node], pod)
+		if pod.Share > 0 && edge.announces(frontend.Address) {
+			t.carriers[string(e.Node)] = true
+		} else if failing[e.Address] && pod.Share == 0 {
+			unhealthy = append(unhealthy, cmp.Or(e.name, e.Address.String()))
+		}
+	}
+	if len(unhealthy) > 0 {
+		t.add(Finding{Warning, LinkPod, []string{edge.Name}, "HealthCheckFails",
+			fmt.Sprintf("the health check of %s fails, so no new connection goes there", some(unhealthy)), "look at the pod, and at spec.healthCheck"})
+	}
+	nodes := []NodeShare{}
+	for _, name := range slices.Sorted(maps.Keys(byNode)) {
+		share := NodeShare{Name: string(name), Pods: byNode[name]}
+		for _, pod := range share.Pods {
+			share.Share += pod.Share
+		}
+		nodes = append(nodes, share)
+	}
+	return nodes
+}
+
+// standing says why an endpoint gets nothing from an edge, or gets something all the same.
+func (t *tracer) standing(edge *node, e endpoint, failing, chosen bool) string {
+	spec := t.model.Spec
+	switch {
+	case e.drained:
+		return "its backend has weight 0"
+	case e.State == plan.NotReady:
+		return "not ready"
+	case slices.Contains(edge.report.Unreachable, string(e.Node)):
+		return "its node answers no probe"
+	case failing:
+		return "fails its health check"
+	case e.State == plan.Terminating:
+		return "terminating"
+	case chosen:
+		return ""
+	case spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods && string(e.Node) != edge.Name:
+		return "on another node"
+	case t.byName[string(e.Node)] == nil && spec.Mode != v1alpha1.ModeMasquerade:
+		return "on no node of the cluster"
+	}
+	return "does not serve this port"
+}

@@ -149,7 +149,9 @@ func (t *tracer) traceEdge(n *node, address netip.Addr, pool string) (Edge, []Fi
 func isUp(session v1alpha1.Session) bool { return session.State == v1alpha1.SessionEstablished }
 
 // hasTrouble is true of a session that is up but cannot carry all routes, as when the router lacks a family.
-func hasTrouble(session v1alpha1.Session) bool { return isUp(session) && session.LastError != "" }
+func hasTrouble(session v1alpha1.Session) bool {
+	return isUp(session) && session.LastError != "" && (session.BFD == "" || session.BFD == "Up")
+}
 
 // sessionsFor returns the reported sessions that should carry an address. One over the other IP
 // family does so only if the router agrees, so it is shown only where no other can be the carrier.

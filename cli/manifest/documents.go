@@ -125,6 +125,10 @@ func convertYAML(body string, start, first int) document {
 		message = strings.TrimSuffix(message, "already set in map") + "is given twice; remove one, or put --- between the objects"
 	case tabIndent.MatchString(body):
 		message += "; YAML is indented with spaces, not tabs"
+	case strings.ContainsRune(body, '\u00a0'):
+		message += "; the text has no-break spaces, as copying from a web page leaves: put plain ones in their place"
+	case strings.Contains(body, "```"):
+		message += "; remove the Markdown fence (```)"
 	case strings.Contains(body, "{{"):
 		message += "; if this is a template, render it first"
 	}

@@ -110,6 +110,8 @@ func TestErrorsNameFileObjectAndField(t *testing.T) {
 		{"{apiVersion: v1, kind: Service, metadata: {name: s, labels: {a: true}}}", "Service default/s: metadata.labels: got a bool, want a string; put it in quotes"},
 		{"{apiVersion: v1, kind: Service, metadata: {name: s, namespace: x}, spec: {port: 1}}", "Service x/s: spec.port: unknown field"},
 		{"{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: s}, addressType: IPv4, endpoints: [{addresses: ['::1']}]}", "endpoints[0].addresses[0]: Invalid value"},
+		{strings.Replace(good, "kind: ", "kind:\u00a0", 1), "the text has no-break spaces"},
+		{good + "```", "remove the Markdown fence"},
 		{"[1, 2]", "f:1: this is not a Kubernetes object"},
 	} {
 		if got := read(t, row[0]).Errors; len(got) == 0 || !strings.Contains(got[0].Error(), row[1]) {

@@ -167,17 +167,20 @@ func (s site) testCounters(t *testing.T) {
 
 	s.Client.Ask(address.Port(80), datagrams).AllAnswered(t)
 
+	wantConnections := uint64(requests)
 	for edge, capture := range captures {
 		var packets, bytesIn, bytesOut int
+		flows := map[uint16]bool{} // the client may draw a port twice
 		for _, p := range capture.Packets(t) {
 			if p.Outgoing {
 				bytesOut += headers + len(p.Payload)
 			} else {
-				packets, bytesIn = packets+1, bytesIn+headers+len(p.Payload)
+				packets, bytesIn, flows[p.From.Port()] = packets+1, bytesIn+headers+len(p.Payload), true
 			}
 		}
+		wantConnections += uint64(len(flows))
 		got := []int{count(edge, "connections_total"), count(edge, "packets_total", in), count(edge, "packets_total", out), count(edge, "bytes_total", in), count(edge, "bytes_total", out), count(edge, "ready_endpoints")}
-		if want := []int{packets, packets, packets, bytesIn, bytesOut, 1}; packets == 0 || !slices.Equal(got, want) {
+		if want := []int{len(flows), packets, packets, bytesIn, bytesOut, 1}; packets == 0 || !slices.Equal(got, want) {
 			t.Errorf("%s counted connections, packets in and out, bytes in and out, and endpoints as %v; its uplink saw %v", edge, got, want)
 		}
 		if other := edge.Metric(t, "edgelb_service_packets_total", `name="idle"`); other != 0 {
@@ -191,7 +194,7 @@ func (s site) testCounters(t *testing.T) {
 	for _, counters := range s.explain(t, "counted").Counters {
 		connections += counters.Connections
 	}
-	if connections != datagrams+requests {
-		t.Errorf("explain counts %d connections, want %d", connections, datagrams+requests)
+	if connections != wantConnections {
+		t.Errorf("explain counts %d connections, want %d", connections, wantConnections)
 	}
 }

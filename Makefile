@@ -34,7 +34,8 @@ go-test:
 
 # These use the time that the tests spend waiting.
 static-checks:
-	@nice -n 19 $(MAKE) --jobs 1 check-generated lint
+	@nice -n 19 $(MAKE) check-generated
+	@nice -n 19 $(MAKE) lint
 
 lint: ## Run go vet and golangci-lint
 	@hack/install-tools go golangci-lint

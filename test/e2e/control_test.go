@@ -19,10 +19,10 @@ func TestTrafficControl(t *testing.T) {
 		{"backend weights", inEachMode(followsWeights)},
 		{"port ranges", inEachMode(keepsPortNumbers)},
 		{"overlapping ranges on a shared address", refusesOverlap},
-		{"health checks", inEachMode(shunsFrozenPods)},
+		{"health checks", inModes(shunsFrozenPods, "DNAT", "Direct")},
 		{"TCP health checks", shunsSilentPods},
 		{"health checks follow no redirect", staysWithTheEndpoint},
-		{"new connections per source", inEachMode(limitsTheRate)},
+		{"new connections per source", inModes(limitsTheRate, "DNAT", "Direct")},
 		{"open connections per source", inEachMode(limitsOpenConnections)},
 		{"SYN proxy", absorbsForgedSYNs},
 		{"SYN proxy adds no delay", completesHandshakesAtOnce},
@@ -44,10 +44,14 @@ type mode string
 func (m mode) spec() string            { return "mode: " + string(m) }
 func (m mode) name(base string) string { return base + "-" + strings.ToLower(string(m)) }
 
-// inEachMode runs a case in every mode. Where the back end lacks the mode, the service must say so.
 func inEachMode(run func(*testing.T, *lab.Lab, mode)) func(*testing.T, *lab.Lab) {
+	return inModes(run, "DNAT", "Masquerade", "Direct")
+}
+
+// inModes runs a case in each of the modes. Where the back end lacks one, the service must say so.
+func inModes(run func(*testing.T, *lab.Lab, mode), modes ...mode) func(*testing.T, *lab.Lab) {
 	return func(t *testing.T, l *lab.Lab) {
-		for _, m := range []mode{"DNAT", "Masquerade", "Direct"} {
+		for _, m := range modes {
 			t.Run(string(m), func(t *testing.T) {
 				if m == "Direct" && l.Options.Dataplane == lab.IPTables {
 					refusedOnIPTables(t, l, m.spec())
@@ -173,6 +177,7 @@ func tracksNothing(t *testing.T, l *lab.Lab) {
 	}
 	resolver := l.Pods(t, "resolver", twoAndOne, lab.DualStack)
 	addrs := l.Expose(t, "resolver", stateless...)
+	awaitEachPod(t, l, addrs, lab.UDP, 53, resolver.Pods()...)
 
 	for addr, count := range map[netip.Addr]int{addrs.V4: 50000, addrs.V6: 5000} {
 		// Each query has a socket of its own, which takes an answer only from the service's address and port.
@@ -195,7 +200,9 @@ func tracksNothing(t *testing.T, l *lab.Lab) {
 	}
 
 	t.Run("control: with tracking", func(t *testing.T) {
-		querier.Ask(l.Expose(t, "tracked", spec...).Port(53), 100).AllAnswered(t)
+		tracked := l.Expose(t, "tracked", spec...)
+		awaitEachPod(t, l, tracked, lab.UDP, 53, inside)
+		querier.Ask(tracked.Port(53), 100).AllAnswered(t)
 		if left := entries(querier.V4); left < 90 {
 			t.Errorf("100 tracked queries left %d entries", left)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/edgelb/edgelb/test/lab"
 )
 
-const httpCheck = "healthCheck: {type: HTTP, path: /healthz, intervalMilliseconds: 250, failureThreshold: 2}"
+const httpCheck = "healthCheck: {type: HTTP, path: /healthz, intervalMilliseconds: 400, failureThreshold: 2}"
 
 func shunsFrozenPods(t *testing.T, l *lab.Lab, m mode) {
 	name, unchecked := m.name("checked"), m.name("unchecked")
@@ -85,7 +85,7 @@ func staysWithTheEndpoint(t *testing.T, l *lab.Lab) {
 	if followed := pod.Requests(); followed > 0 {
 		t.Errorf("the redirect was followed %d times", followed)
 	}
-	if checks, most := pod.HealthChecks(), len(l.Edges())*(2+int(time.Since(began)/(250*time.Millisecond))); checks > most {
+	if checks, most := pod.HealthChecks(), len(l.Edges())*(2+int(time.Since(began)/(400*time.Millisecond))); checks > most {
 		t.Errorf("the pod had %d checks, want %d at most", checks, most)
 	}
 }

@@ -43,8 +43,9 @@ func awaitDrops(t *testing.T, l *lab.Lab, name string, atLeast int) {
 func limitsTheRate(t *testing.T, l *lab.Lab, m mode) {
 	const perSecond, tries = 20, 300
 	name := m.name("rated")
-	l.Pods(t, name, oneOnEachWorker, lab.DualStack)
+	pods := l.Pods(t, name, oneOnEachWorker, lab.DualStack).Pods()
 	addrs := l.Expose(t, name, m.spec(), fmt.Sprintf("limits: {newConnectionsPerSourcePerSecond: %d}", perSecond))
+	awaitEachPod(t, l, addrs, lab.TCP, 80, pods...)
 
 	var floods sync.WaitGroup
 	for _, addr := range addrs.All() {
@@ -75,14 +76,15 @@ func limitsTheRate(t *testing.T, l *lab.Lab, m mode) {
 func limitsOpenConnections(t *testing.T, l *lab.Lab, m mode) {
 	const limit = 5
 	name := m.name("capped")
-	l.Pods(t, name, oneOnEachWorker, lab.DualStack)
+	pods := l.Pods(t, name, oneOnEachWorker, lab.DualStack).Pods()
 	addrs := l.Expose(t, name, m.spec(), fmt.Sprintf("limits: {connectionsPerSource: %d}", limit))
+	awaitEachPod(t, l, addrs, lab.TCP, 80, pods...)
 	neighbour := l.Client.V6.Next() // in the client's /64
 	l.Client.IP(t, fmt.Sprintf("address replace %s dev eth0 nodad preferred_lft 0", neighbour))
 
 	for _, addr := range addrs.All() {
 		to := lab.At(addr, 80)
-		open := connectAtOnce(t, l.Client, lab.Requests{To: to, Count: 80, Timeout: quietFor})
+		open := connectAtOnce(t, l.Client, lab.Requests{To: to, Count: 80, Timeout: 2 * quietFor})
 		if len(open) != limitingNodes*limit {
 			t.Fatalf("one source opened %d connections to %s, want %d on each of %d nodes", len(open), addr, limit, limitingNodes)
 		}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,6 +70,20 @@ func awaitOnly(t *testing.T, l *lab.Lab, addrs lab.Addrs, pods ...*lab.Pod) {
 	t.Helper()
 	for _, addr := range addrs.All() {
 		l.Client.AwaitPods(t, lab.At(addr, 80), pods...)
+	}
+}
+
+// awaitEachPod waits until every pod has answered, for Ready speaks of the edges
+// alone. It asks slowly and from a host of its own, so it uses up no client's limits.
+func awaitEachPod(t *testing.T, l *lab.Lab, addrs lab.Addrs, protocol lab.Protocol, port uint16, pods ...*lab.Pod) {
+	t.Helper()
+	for _, addr := range addrs.All() {
+		var answers lab.Replies
+		lab.Eventually(t, "every pod answers at "+addr.String(), func() error {
+			replies := l.Host(lab.Outside).Send(lab.Requests{To: lab.At(addr, port), Protocol: protocol, Count: 3, Timeout: quietFor})
+			answers = append(answers, slices.DeleteFunc(replies, func(r lab.Reply) bool { return r.Err != nil })...)
+			return answers.Reached(pods...)
+		})
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 
 // foreignRules is what other programs' packet rules do that matters to edgelb.
 type foreignRules struct {
-	// read counts all rules and chains, edgelb's too.
+	// read counts all rules, edgelb's too.
 	read int
 	// used has each bit that a rule sets, and clash names the first rule that sets one of ours.
 	used  uint32
@@ -31,9 +31,6 @@ type markWrite struct {
 func readForeignRules(config plan.Config) (foreignRules, error) {
 	var found foreignRules
 	note := func(family, table, chain string, write markWrite) {
-		if write.bits == 0 || table == nftables.TableName || iptables.IsOwnChain(chain) {
-			return
-		}
 		found.used |= write.bits
 		kind, ours := "packet", config.Marks.Mask
 		if write.conntrack {
@@ -44,7 +41,9 @@ func readForeignRules(config plan.Config) (foreignRules, error) {
 		}
 	}
 	err := eachNFTRule(func(family, table, chain string, expressions []byte) {
-		found.read++
+		if found.read++; table == nftables.TableName || iptables.IsOwnChain(chain) {
+			return
+		}
 		for _, write := range markWrites(expressions) {
 			note(family, table, chain, write)
 		}
@@ -54,8 +53,9 @@ func readForeignRules(config plan.Config) (foreignRules, error) {
 	}
 	for _, family := range config.Families {
 		err := iptables.EachLegacyTarget(family, func(table, chain, target string, data []byte) {
-			found.read++
-			note("iptables-legacy", table, chain, targetWrite(target, data))
+			if found.read++; !iptables.IsOwnChain(chain) {
+				note("iptables-legacy", table, chain, targetWrite(target, data))
+			}
 		})
 		if err != nil {
 			return found, err

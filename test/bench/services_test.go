@@ -129,7 +129,9 @@ func (c *catalogue) growTo(t *testing.T, size int) {
 	for i := before; i < size; i++ {
 		c.all = append(c.all, c.newService(fmt.Sprint("service-", i), endpointsPerService))
 	}
-	inParallel(t, size-before, func(i int) error { return c.all[before+i].create(t.Context(), c.lab) })
+	added := c.all[before:]
+	seed(t, c.lab, added)
+	inParallel(t, len(added), func(i int) error { return c.lab.Kube.Create(t.Context(), added[i].slices[0]) })
 }
 
 // serve answers on the sink's addresses until the test ends.

@@ -35,7 +35,7 @@ func WithEdgeNode(node plan.Node, edgeNode *v1alpha1.EdgeNode) plan.Node {
 	if edgeNode.Spec.Role == v1alpha1.RoleEdge {
 		node.ID = plan.EdgeID(edgeNode.Spec.ID)
 	}
-	node.Native = edgeNode.Status.Transport == TransportNative
+	node.TunnelOnly = edgeNode.Status.Transport != "" && edgeNode.Status.Transport != TransportNative
 	node.Drained = edgeNode.Status.Drain == v1alpha1.DrainDrained
 	return node
 }

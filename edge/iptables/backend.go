@@ -54,7 +54,7 @@ func New(ctx context.Context, log *slog.Logger, families []plan.Family) (*Backen
 	v := found[chosen][0].variant
 	shared := newWatcher(v, families[0], tables...)
 	for i, p := range found[chosen] {
-		if err := p.probe(ctx); err != nil {
+		if err := p.probeUnlessInUse(ctx); err != nil {
 			return nil, err
 		}
 		s := &stack{programs: p, watcher: shared}
@@ -63,7 +63,7 @@ func New(ctx context.Context, log *slog.Logger, families []plan.Family) (*Backen
 		}
 		b.stacks = append(b.stacks, s)
 	}
-	log.Info("Using iptables", "variant", v, "reason", reason)
+	log.Info("using iptables", "variant", v, "reason", reason)
 	return b, nil
 }
 
@@ -179,7 +179,7 @@ func (b *Backend) write(ctx context.Context, s *stack, e edit) error {
 		return err
 	}
 	script := e.script()
-	b.log.Debug("Writing iptables rules", "family", s.programs.family, "tables", len(e), "bytes", len(script))
+	b.log.Debug("writing iptables rules", "family", s.programs.family, "tables", len(e), "bytes", len(script))
 	if err := s.programs.restore(ctx, script); err != nil {
 		return err
 	}

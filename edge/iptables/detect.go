@@ -78,17 +78,21 @@ func choose(ctx context.Context, found []installation) (index int, reason string
 
 func (all installation) hasHint() (bool, error) {
 	for _, p := range all {
-		used, err := tablesInUse(p.variant, p.family)
-		if err != nil {
-			return false, err
+		if hinted, err := p.hasChain(mangle, hintChains...); hinted || err != nil {
+			return hinted, err
 		}
-		if !slices.Contains(used, mangle) {
-			continue
-		}
-		for _, chain := range hintChains {
-			if exists, err := p.ChainExists(string(mangle), chain); exists || err != nil {
-				return exists, err
-			}
+	}
+	return false, nil
+}
+
+// hasChain reports whether any of the chains exists. It does not create the table.
+func (p *programs) hasChain(t table, names ...string) (bool, error) {
+	if used, err := tablesInUse(p.variant, p.family); err != nil || !slices.Contains(used, t) {
+		return false, err
+	}
+	for _, name := range names {
+		if exists, err := p.ChainExists(string(t), name); exists || err != nil {
+			return exists, err
 		}
 	}
 	return false, nil

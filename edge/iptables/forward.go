@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os/exec"
 	"slices"
 	"strings"
 
@@ -45,17 +44,19 @@ type forwardPlace struct {
 
 // NewForwardAccept fails if iptables is not installed. It writes nothing.
 func NewForwardAccept(ctx context.Context, log *slog.Logger, families []plan.Family, marks plan.Marks) (*ForwardAccept, error) {
-	if _, err := findInstallations(ctx, families); err != nil {
+	found, err := findInstallations(ctx, families)
+	if err != nil {
 		return nil, err
 	}
+	installed := slices.Concat(found...)
 	a := &ForwardAccept{log: log, marks: marks}
 	for _, v := range variants {
 		for _, family := range families {
-			p, err := findPrograms(ctx, v, family)
-			if err != nil && !errors.Is(err, exec.ErrNotFound) {
-				return nil, err
+			place := &forwardPlace{variant: v, family: family, watcher: newWatcher(v, family, filter)}
+			if i := slices.IndexFunc(installed, func(p *programs) bool { return p.variant == v && p.family == family }); i >= 0 {
+				place.programs = installed[i]
 			}
-			a.places = append(a.places, &forwardPlace{variant: v, family: family, programs: p, watcher: newWatcher(v, family, filter)})
+			a.places = append(a.places, place)
 		}
 	}
 	return a, nil
@@ -99,7 +100,7 @@ func (a *ForwardAccept) ensure(ctx context.Context, place *forwardPlace) (wrote 
 
 func (a *ForwardAccept) warn(place *forwardPlace, reason string) {
 	if !place.warned {
-		a.log.Warn("Cannot add to a filter table; a DROP policy in its FORWARD chain will stop service traffic",
+		a.log.Warn("cannot add to a filter table; a DROP policy in its FORWARD chain will stop service traffic",
 			"program", programName(place.family)+"-"+string(place.variant), "reason", reason)
 	}
 	place.warned = true

@@ -42,6 +42,14 @@ func features(family plan.Family) []feature {
 	}
 }
 
+// probeUnlessInUse trusts the agent that wrote the rules, so that a restart writes nothing.
+func (p *programs) probeUnlessInUse(ctx context.Context) error {
+	if inUse, err := p.hasChain(nat, chainPrefix+"PREROUTING"); inUse || err != nil {
+		return err
+	}
+	return p.probe(ctx)
+}
+
 // probe names the first feature that the kernel lacks. Finding out later
 // would fail a whole transaction for the sake of one service.
 func (p *programs) probe(ctx context.Context) error {

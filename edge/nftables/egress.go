@@ -101,8 +101,14 @@ func egressBaseFragment(host *plan.Host, t *table) fragment {
 		r.add("%[1]s daddr @%[2]s jump %[1]s_direct", b.ip, b.egressAddresses.name)
 	}
 	r.add("ether daddr %s fwd to %q", host.Name.MAC(), plan.LoopOut)
-	device := host.Tunnel.DirectDevice()
-	f.chains = append(f.chains, chain{"egress_" + device, &hook{knftables.FilterType, knftables.EgressHook, 0, device}, r})
+	// Both devices are hooked, because the routes move between them before the rules could.
+	devices := []string{plan.TunnelDevice}
+	if host.Tunnel.Native {
+		devices = append(devices, plan.NativeDevice)
+	}
+	for _, device := range devices {
+		f.chains = append(f.chains, chain{"egress_" + device, &hook{knftables.FilterType, knftables.EgressHook, 0, device}, r})
+	}
 	return f
 }
 

@@ -109,7 +109,8 @@ func (p *Planner) tunnel() *Tunnel {
 	}
 	tunnel := &Tunnel{Address: self.Addresses[0], Port: p.config.TunnelPort, Native: p.config.Native, Edge: self.ID != 0}
 	cluster := slices.Clone(p.config.ClusterCIDRs)
-	anyEdge, allNative := tunnel.Edge, p.config.Native
+	// Its own report comes after its rules, so no route uses the new device before the pins do.
+	anyEdge, allNative := tunnel.Edge, p.config.Native && !self.TunnelOnly
 	for _, name := range slices.Sorted(maps.Keys(p.nodes)) {
 		node := p.nodes[name]
 		cluster = append(cluster, node.PodRanges...)
@@ -123,7 +124,7 @@ func (p *Planner) tunnel() *Tunnel {
 		if peer.ID > p.config.Marks.MaxEdgeID() {
 			peer.ID = 0 // that edge reports the misfit itself, and announces nothing
 		}
-		peer.Native = p.config.Native && node.Native && covers(p.machine.OnLink, peer.Underlay)
+		peer.Native = p.config.Native && !node.TunnelOnly && covers(p.machine.OnLink, peer.Underlay)
 		anyEdge, allNative = anyEdge || peer.ID != 0, allNative && peer.Native
 		tunnel.Peers = append(tunnel.Peers, peer)
 	}
@@ -133,7 +134,7 @@ func (p *Planner) tunnel() *Tunnel {
 	tunnel.Edge = tunnel.Edge && self.ID <= p.config.Marks.MaxEdgeID()
 	tunnel.Cluster = Disjoint(cluster)
 	tunnel.OverlayMTU = TunnelMTU(p.machine.UplinkMTU, tunnel.Address)
-	tunnel.MTU = tunnel.OverlayMTU
+	tunnel.MTU, tunnel.AllNative = tunnel.OverlayMTU, allNative
 	if allNative {
 		tunnel.MTU = p.machine.UplinkMTU
 	}
@@ -165,7 +166,7 @@ func (t *Tunnel) Edges() []Peer {
 // DirectDevice returns the device of the multipath routes. A pin can change a
 // packet's MAC but not its device, so all next hops must use the same one.
 func (t *Tunnel) DirectDevice() string {
-	if t.Native && !slices.ContainsFunc(t.Peers, func(p Peer) bool { return !p.Native }) {
+	if t.AllNative {
 		return NativeDevice
 	}
 	return TunnelDevice

@@ -50,8 +50,10 @@ type Node struct {
 	Labels map[string]string
 	Zone   string
 	// ID is zero unless the node is an edge.
-	ID     EdgeID
-	Native bool
+	ID EdgeID
+	// TunnelOnly is true once its agent has reported that transport. Until
+	// then it is taken to be like this node, so that its joining moves no traffic.
+	TunnelOnly bool
 	// Drained is true for an edge that is safe to stop.
 	Drained bool
 }

@@ -55,6 +55,8 @@ type Tunnel struct {
 	OverlayMTU int
 	// Native is true if NativeDevice exists.
 	Native bool
+	// AllNative is true if every node is reached over it.
+	AllNative bool
 	// Edge is true if this node is an edge; the loop devices then exist.
 	Edge bool
 	// Peers are all other nodes, sorted by name.

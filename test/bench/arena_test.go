@@ -7,11 +7,6 @@ import (
 	"syscall"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/test/bench/report"
 	"github.com/edgelb/edgelb/test/lab"
 )
@@ -60,9 +55,6 @@ func startArena(t *testing.T, r *run) *arena {
 	a.services.sink.answerOn(t, sinkRange)
 	l.Host(bareEntry).NFT(t, "flush ruleset")
 	l.Host(bareWorker).NFT(t, "flush ruleset")
-	for _, name := range peerNodes {
-		reportNative(t, l, name)
-	}
 
 	a.proxies = slices.DeleteFunc([]*proxy{
 		a.kubeProxy(report.KubeProxyIPTables, kubeIPTablesEntry, lab.IPTables),
@@ -77,14 +69,6 @@ func startArena(t *testing.T, r *run) *arena {
 		l.Host(node).StartKubeProxy(t, mode).Kill(t)
 	}
 	return a
-}
-
-// reportNative speaks for a node that has no agent. One node that needs the tunnel would move all of mode Direct there.
-func reportNative(t *testing.T, l *lab.Lab, name string) {
-	patch := client.RawPatch(types.MergePatchType, []byte(`{"status": {"dataplane": "nftables", "transport": "native"}}`))
-	lab.Eventually(t, "the operator has made EdgeNode "+name, func() error {
-		return l.Kube.Status().Patch(t.Context(), &v1alpha1.EdgeNode{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch)
-	})
 }
 
 // startAgents runs edgelb on all its nodes until the test ends.

@@ -40,6 +40,7 @@ func TestFailover(t *testing.T) {
 				{"one client port through two addresses", s.twoAddresses},
 				{"the key is rotated", s.rotateKey},
 				{"a third edge joins", s.joiningEdge},
+				{"nodes change their transport", s.changeTransport},
 				{"edges are drained", s.drain},
 				{"an EdgeNode is deleted", s.deletedEdgeNode},
 				{"agents are stopped and killed", s.restartAgents},
@@ -123,6 +124,24 @@ func (s *failoverScene) joiningEdge(t *testing.T) {
 	edge.Agent.Start(t)
 	s.awaitRoutes(t, s.Edges()...)
 	s.whole(t)
+}
+
+// changeTransport takes an edge and a worker to the other transport, and back.
+func (s *failoverScene) changeTransport(t *testing.T) {
+	transports := []string{"native", "tunnel"}
+	if s.Options.SharedLink {
+		slices.Reverse(transports)
+	}
+	for _, transport := range transports {
+		for _, node := range []*lab.Host{s.Host("worker1"), s.Host("edge1")} {
+			node.Agent.Args = append(node.Agent.Args, "--transport="+transport)
+			node.Agent.Restart(t)
+			s.awaitStatus(t, node, "uses "+transport, func(status v1alpha1.EdgeNodeStatus) bool { return status.Transport == transport })
+			node.AwaitAgent(t)
+		}
+		s.awaitCalm(t)
+		s.whole(t)
+	}
 }
 
 func (s *failoverScene) drain(t *testing.T) {

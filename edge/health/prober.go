@@ -65,6 +65,23 @@ func (l *liveness) endRound() bool {
 	return l.dead != wasDead
 }
 
+// endRound judges all targets. A fault that begins or ends amid a round's echoes
+// hits some a round before the rest. So if all are within a round of a verdict
+// they get it together, and a general fault never looks like that of a few.
+func endRound(all []*liveness) {
+	changed, allDying, allReviving := false, true, true
+	for _, l := range all {
+		changed = l.endRound() || changed
+		allDying = allDying && l.misses >= missesToDie-1
+		allReviving = allReviving && l.answers >= answersToLive-1
+	}
+	if changed && (allDying || allReviving) {
+		for _, l := range all {
+			l.dead = allDying
+		}
+	}
+}
+
 // NewProber starts a prober with no targets. It calls changed, which must not
 // block, whenever the result of Dead changes by a verdict.
 func NewProber(log *slog.Logger, changed func()) (*Prober, error) {
@@ -168,9 +185,14 @@ func (p *Prober) round() (changed, idle bool) {
 			t.answered = true
 		}
 	})
+	verdicts, wasDead := make([]*liveness, 0, len(p.targets)), make(map[token]bool, len(p.targets))
+	for id, t := range p.targets {
+		verdicts, wasDead[id] = append(verdicts, &t.liveness), t.dead
+	}
+	endRound(verdicts)
 	devices := deviceIndexes{}
 	for id, t := range p.targets {
-		if t.endRound() {
+		if t.dead != wasDead[id] {
 			changed = true
 			p.log.Info("node liveness changed", "node", t.Node, "alive", !t.dead, "device", t.Device)
 		}

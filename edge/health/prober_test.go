@@ -50,6 +50,30 @@ func TestLiveness(t *testing.T) {
 	}
 }
 
+func TestAGeneralFaultHitsAllTargetsInOneRound(t *testing.T) {
+	for _, c := range []struct {
+		rounds   [2]string
+		wantDead [2]bool
+	}{
+		{[2]string{"----", "+---"}, [2]bool{true, true}},
+		{[2]string{"----", "++--"}, [2]bool{true, false}},
+		{[2]string{"----+++", "-----++"}, [2]bool{false, false}},
+		{[2]string{"----+++", "------+"}, [2]bool{false, true}},
+		{[2]string{"-------", "++++---"}, [2]bool{true, false}},
+	} {
+		all := []*liveness{{}, {}}
+		for round := range c.rounds[0] {
+			for i, l := range all {
+				l.sent, l.answered = true, c.rounds[i][round] == '+'
+			}
+			endRound(all)
+		}
+		if dead := [2]bool{all[0].dead, all[1].dead}; dead != c.wantDead {
+			t.Errorf("%q: dead = %v, want %v", c.rounds, dead, c.wantDead)
+		}
+	}
+}
+
 func TestProberJudgesByTheKernelsAnswers(t *testing.T) {
 	t.Parallel()
 	here, there := netspace.New(t), netspace.New(t)

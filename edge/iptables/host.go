@@ -145,6 +145,8 @@ func (h hostRules) marking() {
 	h.chain(mangle, postroutingChain,
 		rule(toDevices, "-p tcp", anySYN, clamp),
 		rule("-p tcp", anySYN, flowMarked(marks.Keep(), marks.All()), reply, directFlows.lookup()),
+		// While someone has removed a return route, a reply must not leave with the pod's address.
+		rule("!", toDevices, "-m mark ! --mark", markValue(0, marks.Mask), "-m mark ! --mark", markValue(marks.Mask, marks.Mask), reply, drop),
 		// The tunnel's outer packet inherits the mark, and would follow the inner one's route.
 		markPacket(0, marks.Mask))
 }

@@ -92,6 +92,8 @@ done 2>/dev/null; true`)
 func (s *failoverScene) removedRoutes(t *testing.T) {
 	edge, worker := s.Host("edge3"), s.Host("worker1")
 	edgeState, workerState := hostState(t, edge), hostState(t, worker)
+	// With a strict reverse-path check the worker answers no probe, so until the repair it may count as dead.
+	s.load.ForgetDatagrams(s.podsOn(worker)...)
 	removeRoutes(t, edge)
 	removeRoutes(t, worker)
 	worker.Sysctl(t, "net.ipv4.conf."+plan.TunnelDevice+".rp_filter=1")

@@ -21,7 +21,7 @@ const failoverWindow = 256 << 10
 
 var (
 	// thousandConnections is mostly idle, to be cheap; every check makes each one speak.
-	thousandConnections = lab.Mix{lab.Idle: 820, lab.Talk: 110, lab.Push: 62, lab.Bulk: 8, lab.Datagrams: 40}
+	thousandConnections = lab.Mix{lab.Idle: 904, lab.Talk: 60, lab.Push: 30, lab.Bulk: 6, lab.Datagrams: 40}
 	fewConnections      = lab.Mix{lab.Idle: 20, lab.Talk: 10, lab.Push: 10}
 )
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/edgelb/edgelb/edge/bgp"
+	"github.com/edgelb/edgelb/edge/cadence"
 	"github.com/edgelb/edgelb/edge/dataplane"
 	"github.com/edgelb/edgelb/edge/flows"
 	"github.com/edgelb/edgelb/edge/health"
@@ -25,8 +26,8 @@ import (
 const (
 	// tick is the pace of drift checks, retries and timers.
 	tick = time.Second
-	// maxPause bounds the rest after a round, during which events are merged.
-	maxPause = time.Second
+	// These bound the rest after a round, during which events are merged.
+	minPause, maxPause = 2 * time.Millisecond, time.Second
 )
 
 // Cluster is the node's view of the cluster.
@@ -148,19 +149,23 @@ func (n *Node) Run(ctx context.Context) error {
 	defer n.close(ctx)
 	n.announcer.preserved = n.router.Forwarding()
 	n.kernel.needsSync = true
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
+	var ticks <-chan time.Time
 	for ticked := true; ctx.Err() == nil; {
 		start := time.Now()
 		n.lastBeat.Store(&start)
+		if ticked {
+			ticks = time.After(cadence.Until(start, tick))
+		}
 		// A write is finished, not cut short, when the agent is told to stop.
 		n.round(context.WithoutCancel(ctx), start, ticked)
 		if err, fatal := errors.AsType[unfitError](n.kernel.err); fatal {
 			return err.error
 		}
 		// Resting as long as the round took merges a storm, and delays a lone change little.
-		sleep(ctx, min(time.Since(start), maxPause))
-		ticked = n.wait(ctx, ticker.C)
+		if took := time.Since(start); took > minPause {
+			sleep(ctx, min(took, maxPause))
+		}
+		ticked = n.wait(ctx, ticks)
 	}
 	return nil
 }

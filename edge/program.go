@@ -17,7 +17,7 @@ import (
 
 const (
 	// auditEvery is the pace of the full comparison that catches what no event told of.
-	auditEvery   = 10 * time.Minute
+	auditEvery   = time.Hour
 	collectEvery = 10 * time.Second
 	checkEvery   = 15 * time.Second
 	maxRetryWait = 8 * time.Second

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/cadence"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -75,10 +76,10 @@ func (r *Replicator) run() {
 		case <-r.wake:
 			r.configure()
 			// Frequent changes must neither put the next tick off nor bring it forward.
-			timer.Reset(tickInterval - time.Since(r.watch.lastTick))
+			timer.Reset(cadence.Until(r.watch.lastTick, tickInterval))
 		case <-timer.C:
 			if busy := r.tick(); busy {
-				timer.Reset(tickInterval)
+				timer.Reset(cadence.Until(time.Now(), tickInterval))
 			}
 		}
 		r.broadcast()

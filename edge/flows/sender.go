@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/cadence"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -86,7 +87,7 @@ func (r *Replicator) send(ctx context.Context, s *sender, conn net.Conn) error {
 	}
 	start := time.Now()
 	r.running.Go(func() { session.close(s.readPings(session, start)) })
-	ping := time.NewTicker(pingInterval)
+	ping := time.NewTimer(cadence.Until(start, pingInterval))
 	defer ping.Stop()
 	for {
 		var next []byte
@@ -96,6 +97,7 @@ func (r *Replicator) send(ctx context.Context, s *sender, conn net.Conn) error {
 		case <-q.ready:
 			next = q.take()
 		case <-ping.C:
+			ping.Reset(cadence.Until(time.Now(), pingInterval))
 			next = (&message{kind: kindPing, stamp: time.Since(start)}).appendTo(q.take())
 		}
 		if err := session.write(next); err != nil {

@@ -21,7 +21,7 @@ import (
 const (
 	sweepShare         = 50
 	minSweep, maxSweep = time.Second, 15 * time.Second
-	idleSweep          = 10 * time.Second
+	idleSweep          = 30 * time.Second
 	maxEventsPerTick   = 500
 	eventPause         = 5 * time.Second
 	// minAge, with a tick's delay, keeps flows of under a second from being copied.
@@ -38,7 +38,7 @@ type watcher struct {
 	period              time.Duration
 	// adopted says that the entries which were there at the start have been read.
 	adopted bool
-	// settled says that the last sweep saw nothing, and the plan has not changed since.
+	// settled says that the last sweep saw nothing, and no flow has begun nor the plan changed since.
 	settled bool
 	// young are flows to look at again once they are old enough, in order.
 	young []youngFlow
@@ -72,6 +72,7 @@ func (w *watcher) lag() time.Duration {
 }
 
 func (w *watcher) remember(key conntrack.Tuple) {
+	w.settled = false
 	if len(w.young) < maxYoung {
 		w.young = append(w.young, youngFlow{key, time.Now().Add(minAge)})
 	}

@@ -8,14 +8,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/cadence"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
-// A node is dead 600 to 750 ms after its last answer.
+// Rounds are hurried while a verdict may be about to change. A node is dead
+// 550 to 800 ms after it falls silent.
 const (
-	probeInterval = 150 * time.Millisecond
-	missesToDie   = 4
-	answersToLive = 3
+	calmInterval    = 250 * time.Millisecond
+	hurriedInterval = 100 * time.Millisecond
+	missesToDie     = 4
+	answersToLive   = 3
 )
 
 // Prober sends echoes that the kernels of other nodes answer, so a node whose
@@ -64,6 +67,8 @@ func (l *liveness) endRound() bool {
 	l.sent, l.answered = false, false
 	return l.dead != wasDead
 }
+
+func (l *liveness) inDoubt() bool { return l.dead && l.answers > 0 || !l.dead && l.misses > 0 }
 
 // endRound judges all targets. A fault that begins or ends amid a round's echoes
 // hits some a round before the rest. So if all are within a round of a verdict
@@ -152,7 +157,7 @@ func (p *Prober) Close() {
 
 func (p *Prober) run() {
 	defer close(p.done)
-	// Not a ticker: every echo gets a whole interval, however late it left.
+	// Not a ticker: every echo gets time for its answer, however late it left.
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	var wake <-chan struct{}
@@ -163,21 +168,23 @@ func (p *Prober) run() {
 		case <-wake:
 		case <-timer.C:
 		}
-		changed, idle := p.round()
+		changed, idle, hurried := p.round()
 		if changed {
 			p.changed()
 		}
-		if idle {
+		switch wake = nil; {
+		case idle:
 			wake = p.wake
-		} else {
-			wake = nil
-			timer.Reset(probeInterval)
+		case hurried:
+			timer.Reset(hurriedInterval)
+		default:
+			timer.Reset(cadence.Until(time.Now(), calmInterval))
 		}
 	}
 }
 
 // round reads the answers that are queued, judges, and sends the next echoes.
-func (p *Prober) round() (changed, idle bool) {
+func (p *Prober) round() (changed, idle, hurried bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.echo.drain(func(id token) {
@@ -198,9 +205,10 @@ func (p *Prober) round() (changed, idle bool) {
 		}
 		err := p.echo.send(t.Source, t.Address, devices.lookUp(p.echo, t.Device), id)
 		t.sent = err == nil
+		hurried = hurried || t.sent && t.inDoubt()
 		if err != nil && !errors.Is(err, errNoDevice) {
 			p.log.Debug("echo not sent", "node", t.Node, "error", err)
 		}
 	}
-	return changed, len(p.targets) == 0
+	return changed, len(p.targets) == 0, hurried
 }

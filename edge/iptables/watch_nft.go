@@ -17,10 +17,11 @@ import (
 // the namespace raises by one.
 type nftWatcher struct {
 	generation uint32
+	socket     nftSocket
 }
 
 func (w *nftWatcher) changed() (bool, error) {
-	values, err := nftQuery(unix.NFT_MSG_GETGEN, 0, unix.AF_UNSPEC, unix.NFTA_GEN_ID)
+	values, err := w.socket.query(unix.NFT_MSG_GETGEN, 0, unix.AF_UNSPEC, unix.NFTA_GEN_ID)
 	if err != nil || len(values) != 1 || len(values[0]) != 4 {
 		return false, err
 	}
@@ -52,19 +53,35 @@ func kernelHasNFTables() bool {
 	return len(values) > 0
 }
 
-// nftQuery returns one attribute of each answer, and nothing from a kernel without nf_tables.
 func nftQuery(message netlink.HeaderType, flags netlink.HeaderFlags, protocol uint8, attribute uint16) ([][]byte, error) {
-	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
-	if errors.Is(err, unix.EPROTONOSUPPORT) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("asking nf_tables: %w", err)
-	}
-	defer conn.Close()
+	var socket nftSocket
+	defer socket.close()
+	return socket.query(message, flags, protocol, attribute)
+}
 
+// nftSocket is opened by its first query. One that is dropped is closed by the collector.
+type nftSocket struct{ conn *netlink.Conn }
+
+func (s *nftSocket) close() {
+	if s.conn != nil {
+		_ = s.conn.Close()
+	}
+}
+
+// query returns one attribute of each answer, and nothing from a kernel without nf_tables.
+func (s *nftSocket) query(message netlink.HeaderType, flags netlink.HeaderFlags, protocol uint8, attribute uint16) ([][]byte, error) {
+	if s.conn == nil {
+		conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+		if errors.Is(err, unix.EPROTONOSUPPORT) {
+			return nil, nil
+		}
+		if err != nil {
+			return nil, fmt.Errorf("asking nf_tables: %w", err)
+		}
+		s.conn = conn
+	}
 	header := []byte{protocol, unix.NFNETLINK_V0, 0, 0}
-	answers, err := conn.Execute(netlink.Message{
+	answers, err := s.conn.Execute(netlink.Message{
 		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | message, Flags: netlink.Request | flags},
 		Data:   header,
 	})

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -20,8 +21,19 @@ type Sysctls string
 
 // Get reads a sysctl such as "ipv4/ip_forward".
 func (s Sysctls) Get(name string) (string, error) {
-	text, err := os.ReadFile(filepath.Join(string(s), name))
-	return strings.TrimSpace(string(text)), err
+	// An idle agent does little else, and os.ReadFile makes three times the system calls.
+	path := filepath.Join(string(s), name)
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var text [256]byte
+	size, err := unix.Read(fd, text[:])
+	if err != nil {
+		return "", &os.PathError{Op: "read", Path: path, Err: err}
+	}
+	return strings.TrimSpace(string(text[:size])), nil
 }
 
 // Set writes a sysctl that exists.

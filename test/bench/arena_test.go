@@ -43,6 +43,8 @@ func startArena(t *testing.T, r *run) *arena {
 	l := startLab(t, lab.Options{
 		Nodes:      slices.Concat(edgelbNodes, peerNodes),
 		Dataplanes: map[string]string{iptablesEdge: lab.IPTables, iptablesWorker: lab.IPTables},
+		// It would lose its lease while Services are seeded.
+		OperatorArgs: []string{"--leader-elect=false"},
 	})
 	a := &arena{run: r, lab: l, backends: map[string]backend{}}
 	for _, node := range l.Nodes() {

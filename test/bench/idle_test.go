@@ -11,7 +11,7 @@ import (
 )
 
 // auditEvery is how often an agent compares all of its plan with the kernel.
-const auditEvery = 10 * time.Minute
+const auditEvery = time.Hour
 
 // measureIdle does not wait for the full comparison. A restart over intact
 // rules makes the same comparison and lists the cluster too, so its cost is an upper bound.
@@ -42,26 +42,40 @@ func (a *arena) measureIdle(t *testing.T) {
 		for subject, name := range nodes {
 			a.record(t, subject, size, samples{report.IdleCPU: percentOfCore(cpuTime(a.lab.Host(name).Agent)-before[subject], time.Since(start))})
 		}
-		a.record(t, report.Cluster, size, samples{report.IdleWrites: a.apiWrites(t) - writes})
+		a.record(t, report.Cluster, size, samples{report.IdleWrites: a.writesSince(t, writes)})
 	}
 }
 
 var writeRequests = regexp.MustCompile(`(?m)^apiserver_request_total\{(.*verb="(?:POST|PUT|PATCH|APPLY|DELETE|DELETECOLLECTION)".*)\} (\S+)$`)
 
+// writeCounts holds the API server's count of requests for each set of labels.
+type writeCounts map[string]float64
+
 // apiWrites counts everyone's requests to write anything but leases, whether or not they changed an object.
-func (a *arena) apiWrites(t *testing.T) (total float64) {
+func (a *arena) apiWrites(t *testing.T) writeCounts {
 	t.Helper()
 	metrics, err := a.lab.Kubectl("", "get", "--raw", "/metrics")
 	check(t, err)
+	counts := writeCounts{}
 	for _, series := range writeRequests.FindAllStringSubmatch(metrics, -1) {
 		if !strings.Contains(series[1], `resource="leases"`) {
-			count, err := strconv.ParseFloat(series[2], 64)
+			counts[series[1]], err = strconv.ParseFloat(series[2], 64)
 			check(t, err)
-			total += count
 		}
 	}
-	if total == 0 {
+	if len(counts) == 0 {
 		t.Fatal("the API server's metrics show no writes, not even those that loaded the Services")
+	}
+	return counts
+}
+
+func (a *arena) writesSince(t *testing.T, before writeCounts) (total float64) {
+	t.Helper()
+	for labels, count := range a.apiWrites(t) {
+		if more := count - before[labels]; more > 0 {
+			t.Logf("%.0f writes: %s", more, labels)
+			total += more
+		}
 	}
 	return total
 }

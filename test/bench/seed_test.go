@@ -37,9 +37,12 @@ func seed(t *testing.T, l *lab.Lab, services []*service) {
 		puts = append(puts, put(t, "ipaddresses/"+address, reservationOf(object)), put(t, "services/specs/default/"+object.Name, object))
 	}
 	const mostOperations = 128 // in one of etcd's transactions
+	// A running API server would fall behind, and repair for minutes what it took for leaks.
+	l.StopAPIServer(t)
 	for batch := range slices.Chunk(puts, mostOperations) {
 		commit(t, l, batch)
 	}
+	l.StartAPIServer(t)
 }
 
 func freeClusterIPs(t *testing.T, l *lab.Lab, count int) (free []string) {

@@ -113,10 +113,10 @@ func TestProberJudgesByTheKernelsAnswers(t *testing.T) {
 
 	// A prober that is held up for several deadlines must blame no one for it.
 	p.mu.Lock()
-	time.Sleep(2 * missesToDie * probeInterval)
+	time.Sleep(2 * missesToDie * calmInterval)
 	p.mu.Unlock()
 	for range 10 {
-		if time.Sleep(probeInterval / 3); len(p.Dead()) != 1 {
+		if time.Sleep(calmInterval / 3); len(p.Dead()) != 1 {
 			t.Fatalf("after a pause, dead are %v", p.Dead())
 		}
 	}

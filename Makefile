@@ -25,7 +25,9 @@ build: ## Build bin/edgelb and bin/lab
 demo: lab-tools build ## Send traffic through an EdgeService in the lab (needs root)
 	@bin/lab demo
 
-test: need-root tools build ## Run the linters and every test (needs root)
+test: need-root ## Run the linters and every test (needs root)
+	@hack/install-tools go
+	@$(MAKE) --jobs 2 tools build
 	@$(MAKE) --jobs 2 --keep-going go-test static-checks
 
 go-test:

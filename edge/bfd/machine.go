@@ -24,6 +24,8 @@ type machine struct {
 	local      discriminator
 	// failures counts the times that the path was lost while the session was up.
 	failures uint64
+	// lostAfter is when the peer was last heard before the newest failure.
+	lostAfter time.Time
 
 	wanted Timers
 	// While polling, the peer has not confirmed the advertised intervals, and
@@ -98,6 +100,7 @@ func (m *machine) receive(p packet, now time.Time) {
 	if p.yours != 0 && p.yours != m.local {
 		return
 	}
+	heardBefore := m.heardAt
 	m.remote, m.heardAt = p, now
 	if m.polling && p.final {
 		m.effective, m.polling = m.advertised, false
@@ -120,7 +123,7 @@ func (m *machine) receive(p packet, now time.Time) {
 		// A peer that blames us while we are up has lost no packets. FRR says
 		// this when it replaces its session, as it does when BGP first connects.
 		if p.diagnostic != diagNeighborDown {
-			m.failures++
+			m.failures, m.lostAfter = m.failures+1, heardBefore
 		}
 		m.enter(Down, diagNeighborDown)
 	}
@@ -134,10 +137,10 @@ func (m *machine) advance(now time.Time) []packet {
 	}
 	m.resumeBy = time.Time{}
 	if expiry, ok := m.expiry(); ok && !now.Before(expiry) {
-		m.forgetPeer()
 		if m.state == Up {
-			m.failures++
+			m.failures, m.lostAfter = m.failures+1, m.heardAt
 		}
+		m.forgetPeer()
 		if m.state == Up || m.state == Init {
 			m.enter(Down, diagTimeExpired)
 		}

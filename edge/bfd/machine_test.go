@@ -105,6 +105,20 @@ func TestAPeerThatReplacesItsSessionIsNoFailure(t *testing.T) {
 	}
 }
 
+func TestAFailureIsDatedToTheLastGoodPacket(t *testing.T) {
+	later := epoch.Add(time.Hour)
+	for name, fail := range map[string]func(*machine){
+		"silence":   func(m *machine) { m.advance(later) },
+		"told Down": func(m *machine) { m.receive(from(Down), later) },
+	} {
+		m := machineIn(Up)
+		m.receive(from(Up), epoch)
+		if fail(m); m.failures != 1 || !m.lostAfter.Equal(epoch) {
+			t.Errorf("%s: %d failures, the last after %v", name, m.failures, m.lostAfter)
+		}
+	}
+}
+
 func TestOtherSessionsPacketsAreIgnored(t *testing.T) {
 	m, p := machineIn(Up), from(Down)
 	p.yours = 77

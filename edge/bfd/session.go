@@ -29,6 +29,8 @@ type Status struct {
 	State State
 	// Failures counts the times that the path was lost. A peer that turns BFD off is no failure.
 	Failures uint64
+	// LostAfter is when the peer was last heard before the newest failure.
+	LostAfter time.Time
 }
 
 // Session watches the path to one peer.
@@ -128,7 +130,7 @@ func (s *Session) step(event func(*machine, time.Time)) {
 	} else if ok {
 		s.timer.Reset(deadline.Sub(now))
 	}
-	status := Status{State: s.machine.state, Failures: s.machine.failures}
+	status := Status{State: s.machine.state, Failures: s.machine.failures, LostAfter: s.machine.lostAfter}
 	changed := status != s.status
 	s.status = status
 	s.mu.Unlock()

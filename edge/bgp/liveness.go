@@ -53,7 +53,9 @@ func (p *peer) followBFD() {
 		return
 	}
 	status := p.bfd.Status()
-	if status.Failures != p.bfdFailures && p.attempt != nil {
+	// BIRD drops its BFD session with the BGP one. That loss, found late, must not
+	// end the next BGP session, or each would end the other without rest.
+	if status.Failures != p.bfdFailures && p.attempt != nil && status.LostAfter.After(p.attempt.began) {
 		result := p.hangUp(errPathLost)
 		result.err = errPathLost
 		p.failed(result)

@@ -82,6 +82,7 @@ func (t target) claim() claim {
 type attempt struct {
 	cancel context.CancelCauseFunc
 	done   chan outcome
+	began  time.Time
 }
 
 func newPeer(speaker *Speaker, name string, forwardingPreserved bool) *peer {
@@ -259,7 +260,7 @@ func (p *peer) connect() {
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	done := make(chan outcome, 1)
-	p.attempt = &attempt{cancel: cancel, done: done}
+	p.attempt = &attempt{cancel: cancel, done: done, began: time.Now()}
 	go func() { done <- s.run(ctx) }()
 }
 

@@ -105,6 +105,37 @@ func TestAFlowThatEndsElsewhereEndsEverywhere(t *testing.T) {
 	awaitEnd(missed.key, a, b, c)
 }
 
+func TestAFlowThatEndsWhileItsAgentIsDownIsNotBroughtBack(t *testing.T) {
+	nodes := newNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	start(a, b)
+	closed := a.connect(service, 0)
+	b.awaitEntry(closed.key)
+	a.stop()
+	time.Sleep(1100 * time.Millisecond) // an end is dated to the second
+	closed.close()
+
+	start(a)
+
+	awaitEnd(closed.key, a, b)
+}
+
+func TestAFlowThatIsFoundTwiceIsAnnouncedOnce(t *testing.T) {
+	nodes := newNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	start(a, b)
+	settle(a, b)
+	before, conn := a.Status().Sent, a.connect(service, 0)
+
+	a.calls <- func() { a.watch.young = append([]youngFlow{{key: conn.key}, {key: conn.key}}, a.watch.young...) }
+
+	b.awaitEntry(conn.key)
+	a.await("it has told of the flow", func() bool { return a.Status().Sent > before })
+	if sent := a.Status().Sent - before; sent != 1 {
+		t.Errorf("it sent %d messages", sent)
+	}
+}
+
 func TestAMovedFlowIsNotTakenForUnacknowledged(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]

@@ -190,6 +190,9 @@ func (r *Replicator) sweep() error {
 			isNew = !r.observePin(e) && isPinnable(e)
 		}
 		switch {
+		case !w.adopted && r.isSteered(e) && isClosed(e) && !isFresh(e):
+			// It ended while no agent ran, so the other edges still hold it.
+			r.table.ended.add(e.Original, closedNoSoonerThan(e))
 		case !isNew:
 		case !w.adopted && r.isSteered(e) && (e.Status&conntrack.Assured != 0 || e.Flags[0]&conntrack.Liberal != 0):
 			r.table.adopt(e)
@@ -224,9 +227,14 @@ func threadTime() time.Duration {
 func (r *Replicator) reviewYoung() error {
 	w, now := &r.watch, time.Now()
 	var batch conntrack.Batch
-	for len(w.young) > 0 && !w.young[0].due.After(now) {
-		batch.Get(w.young[0].key)
-		w.young = w.young[1:]
+	// An event and a sweep may both have found a flow. Read twice before its
+	// export is written, it would look like a new connection on the same tuple.
+	asked := map[conntrack.Tuple]bool{}
+	for ; len(w.young) > 0 && !w.young[0].due.After(now); w.young = w.young[1:] {
+		if key := w.young[0].key; !asked[key] {
+			asked[key] = true
+			batch.Get(key)
+		}
 	}
 	if len(w.young) == 0 {
 		w.young = nil

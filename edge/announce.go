@@ -10,12 +10,18 @@ import (
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
+// returnDelay holds back an edge that the others had taken for dead. They left out its pods, so it would
+// hash their youngest flows differently. Within this time they hear it again and those flows are copied.
+const returnDelay = 2 * time.Second
+
 // announcer is the state that decides what the routers hear.
 type announcer struct {
 	// preserved is true if the kernel was forwarding when the agent started.
 	preserved bool
 	// admitted is set once this edge holds the others' flows; started, once it has had sessions.
 	admitted, started bool
+	// returned is when it last reached the other nodes after losing them.
+	returned time.Time
 	// programmed are the sorted addresses that the kernel forwards.
 	programmed []netip.Addr
 	stale      bool
@@ -78,13 +84,15 @@ func (n *Node) announce(change plan.Change, now time.Time) {
 	if rejoined {
 		// It has missed flows. If it has also withdrawn, it catches up before it returns.
 		n.resyncFlows()
+		a.returned = now
 		a.admitted = a.admitted && (was != phaseCutOff || n.announcesAny())
 	}
 	// Otherwise its routes would be back with its first session, ahead of the flows.
 	if n.liveness.stepAlone(n.speaker.Status()) {
 		n.resyncFlows()
+		a.returned = now
 	}
-	a.admitted = !n.liveness.alone && (a.admitted || k.rounds > 0 && n.replication().Synced)
+	a.admitted = !n.liveness.alone && (a.admitted || k.rounds > 0 && n.holdsAllFlows(now))
 	if !a.admitted && !a.started {
 		return // a first session with no routes would end a graceful restart
 	}
@@ -94,6 +102,11 @@ func (n *Node) announce(change plan.Change, now time.Time) {
 		a.started, a.held, a.stale = true, held, k.err != nil
 		n.tellRouters(held)
 	}
+}
+
+func (n *Node) holdsAllFlows(now time.Time) bool {
+	shares := n.replicator != nil && len(n.cluster.Plan().Routes.Tunnel.Edges()) > 0
+	return n.replication().Synced && (!shares || now.Sub(n.announcer.returned) >= returnDelay)
 }
 
 func (n *Node) announcesAny() bool {

@@ -33,6 +33,16 @@ grep -r . /proc/sys/net/ipv4/conf/*/rp_filter /proc/sys/net/ipv[46]/fib_multipat
 	return lines
 }
 
+// makeBuiltinChains does what iptables does on a table's first use. The chains are not edgelb's, so its cleanup leaves them.
+func makeBuiltinChains(t *testing.T, node *lab.Host) {
+	t.Helper()
+	node.Run(t, "sh", "-ec", `for program in iptables ip6tables; do
+  for table in raw mangle nat filter; do
+    $program -t $table -S | grep '^-P' | xargs -L 1 $program -t $table
+  done
+done`)
+}
+
 func awaitHostState(t *testing.T, node *lab.Host, want []string) {
 	t.Helper()
 	lab.Eventually(t, node.Name+" is repaired", func() error {

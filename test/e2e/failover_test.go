@@ -120,6 +120,9 @@ func (s *failoverScene) joiningEdge(t *testing.T) {
 	s.changeEndpoints(t)
 	s.Options.NoAgents = true
 	edge := s.AddNode(t, "edge3")
+	if s.Options.Dataplane == lab.IPTables {
+		makeBuiltinChains(t, edge)
+	}
 	s.pristine = hostState(t, edge)
 	edge.Agent.Start(t)
 	s.awaitRoutes(t, s.Edges()...)

@@ -115,6 +115,11 @@ func (f *flow) entry(marks plan.Marks) *conntrack.Entry {
 	}
 }
 
+func hasSteerMark(e *conntrack.Entry, marks plan.Marks) bool {
+	mark := e.Mark & marks.All()
+	return mark == marks.Steer() || mark == marks.Reset()
+}
+
 // isClosed reports whether a TCP connection was reset, or closed from both sides.
 func isClosed(e *conntrack.Entry) bool {
 	return e.State >= conntrack.LastAck && e.State <= conntrack.Closed

@@ -1,6 +1,7 @@
 package flows
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
 	"strings"
@@ -43,6 +44,25 @@ func TestACopyLivesAsLongAsItsFlow(t *testing.T) {
 	reset.reset()
 	awaitEnd(closed.key, b)
 	awaitEnd(reset.key, b)
+}
+
+func TestAnUnverifiedResetEndsOnlyAFlowThatHasMoved(t *testing.T) {
+	nodes := newNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	start(a, b)
+	stayed, movedOn := a.connect(service, 0), a.connect(service, 0)
+	b.awaitEntry(stayed.key)
+	b.awaitEntry(movedOn.key)
+	b.update(movedOn.key, carriedPackets)
+
+	a.Run(t, "", "conntrack", "-U", "-d", service.Addr().String(), "--mark", fmt.Sprint(testMarks.Reset()))
+
+	awaitEnd(movedOn.key, a, b)
+	for _, n := range nodes {
+		if e := n.entry(stayed.key); e == nil || e.Timeout < time.Hour {
+			t.Errorf("%s holds the flow that stayed as %+v", n.peer.Name, e)
+		}
+	}
 }
 
 func TestCopiesCarryTheWholeTranslation(t *testing.T) {

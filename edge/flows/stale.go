@@ -52,7 +52,7 @@ func PodsInUse(marks plan.Marks) (map[netip.Addr]bool, error) {
 // those of steered flows, and their shadows. It returns how many it deleted.
 func Cleanup(marks plan.Marks) (int, error) {
 	return deleteWhere(func(e *conntrack.Entry) bool {
-		return isShadow(e) || e.Mark&marks.All() == marks.Steer()
+		return isShadow(e) || hasSteerMark(e, marks)
 	})
 }
 

@@ -16,7 +16,7 @@ const (
 	maxUnproven = 1024
 	// timeoutSlack covers the rounding of timeouts to seconds.
 	timeoutSlack = 3 * time.Second
-	// resetTimeout is the most that the kernel leaves an entry after a reset.
+	// resetTimeout is what the kernel leaves an entry that a reset has closed.
 	resetTimeout = 10 * time.Second
 	// unackedTimeout is the kernel's for a connection with unacknowledged data.
 	unackedTimeout = 5 * time.Minute
@@ -209,6 +209,11 @@ func (t *table) observe(e *conntrack.Entry) *record {
 	}
 	rec.sweep = t.sweep
 	now, seen := t.now(), factsOf(e)
+	if (rec.facts|seen).has(moved) && e.Mark&t.r.Marks.All() == t.r.Marks.Reset() && e.Timeout > resetTimeout {
+		// If the reset was forged, the flow's next packet gives it its time back.
+		e.Timeout = resetTimeout
+		t.batch.Update(key, conntrack.Update{Timeout: resetTimeout})
+	}
 	deadline := now + e.Timeout
 	if key.Protocol != plan.TCP && (deadline-rec.deadline).Abs() > timeoutSlack {
 		seen |= carried

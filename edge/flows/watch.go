@@ -151,7 +151,7 @@ func (r *Replicator) readEvents() (err error) {
 }
 
 func (r *Replicator) isSteered(e *conntrack.Entry) bool {
-	return e.Mark&r.Marks.All() == r.Marks.Steer() && e.OriginalZone == 0 && e.ReplyZone == 0
+	return hasSteerMark(e, r.Marks) && e.OriginalZone == 0 && e.ReplyZone == 0
 }
 
 // shares reports whether a flow's copies go to the other edges.
@@ -175,7 +175,8 @@ func (r *Replicator) sweep() error {
 	r.table.sweep++
 	r.pins.sweep++
 
-	filter := conntrack.Filter{Mark: r.Marks.Mask, Mask: r.Marks.Mask} // Steer and Keep
+	common := r.Marks.Steer() & r.Marks.Reset() & r.Marks.Keep()
+	filter := conntrack.Filter{Mark: common, Mask: common}
 	if !w.adopted {
 		if err := r.table.findShadows(); err != nil {
 			return err

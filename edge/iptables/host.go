@@ -81,9 +81,11 @@ func hostShare(host *plan.Host, family plan.Family) *share {
 	h := hostRules{newShare(), host, family}
 	h.tunnel()
 	h.untracking()
+	h.forgetResets()
 	h.marking()
 	h.translation()
 	h.filtering()
+	h.noteResets()
 	return h.share
 }
 
@@ -119,6 +121,25 @@ func (h hostRules) untracking() {
 		h.chain(raw, outputChain, rule(toDevices, h.icmp(), echo, noTrack))
 	}
 	h.chain(raw, preroutingChain, rule("-p tcp", bareSYN, proxiedSYNs.lookup()))
+}
+
+func (h hostRules) isEdge() bool { return h.Tunnel != nil && h.Tunnel.Edge }
+
+// forgetResets and noteResets are a packet's first and last rule, so no other sees the Reset mark.
+func (h hostRules) forgetResets() {
+	if h.isEdge() {
+		forget := rule(flowMarked(h.Marks.Reset(), h.Marks.All()), markFlow(h.Marks.Steer(), h.Marks.All()))
+		h.chain(mangle, preroutingChain, forget)
+		h.chain(mangle, outputChain, forget)
+	}
+}
+
+func (h hostRules) noteResets() {
+	if h.isEdge() {
+		note := rule("-p tcp -m tcp --tcp-flags RST RST", flowMarked(h.Marks.Steer(), h.Marks.All()), markFlow(h.Marks.Reset(), h.Marks.All()))
+		h.chain(mangle, postroutingChain, note)
+		h.chain(filter, inputChain, note)
+	}
 }
 
 // marking turns conntrack marks into the packet marks that choose a route.

@@ -119,7 +119,7 @@ func (g generator) host() plan.Host {
 		return host
 	}
 	family := bothFamilies[g.IntN(2)]
-	host.Tunnel = &plan.Tunnel{Address: g.address(family, 1), Port: 8479, MTU: 1400 + g.IntN(50)}
+	host.Tunnel = &plan.Tunnel{Address: g.address(family, 1), Port: 8479, MTU: 1400 + g.IntN(50), Edge: g.oneIn(2)}
 	host.Tunnel.Cluster = host.LocalPods
 	for i := range g.IntN(30) {
 		peer := plan.Peer{Name: plan.NodeName(fmt.Sprintf("node%02d", i)), Underlay: g.address(family, 2)}

@@ -101,7 +101,7 @@ func (b *base) addScreen() {
 }
 
 func (b *base) addArrival() {
-	var in, out rules
+	in, out := b.forgetReset(), b.forgetReset()
 	if b.host.Tunnel != nil {
 		in.add("%s goto from_device", fromDevices)
 	}
@@ -181,7 +181,7 @@ func (b *base) addRefusals() {
 	}
 	b.chain("refuse", refuse)
 
-	var input rules
+	input := b.noteReset()
 	forward := rules{"ct state established,related accept"}
 	if tunnel := b.host.Tunnel; tunnel != nil && plan.FamilyOf(tunnel.Address) == b.family {
 		input.add("udp dport %d %s daddr %s %[2]s saddr @%[4]s accept", tunnel.Port, b.ip, tunnel.Address, b.nodes.name)

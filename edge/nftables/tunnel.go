@@ -148,9 +148,23 @@ func (b *base) addAdmission() {
 	b.chain("from_device", append(r, "drop"))
 }
 
+// noteReset and forgetReset are a packet's last and first rule, so no other sees the Reset mark.
+func (b *base) noteReset() rules {
+	return b.swapMark("tcp flags & rst == rst ", b.host.Marks.Steer(), b.host.Marks.Reset())
+}
+
+func (b *base) forgetReset() rules { return b.swapMark("", b.host.Marks.Reset(), b.host.Marks.Steer()) }
+
+func (b *base) swapMark(match string, from, to uint32) (r rules) {
+	if b.host.Tunnel != nil && b.host.Tunnel.Edge {
+		r.add("%sct mark & %#x == %#x ct mark set ct mark ^ %#x", match, b.host.Marks.All(), from, from^to)
+	}
+	return r
+}
+
 func (b *base) addLeaving() {
 	marks := b.host.Marks
-	var r rules
+	r := b.noteReset()
 	clamp := rules{toDevices + " " + b.clampMSS()}
 	if b.table.has(b.directAddresses) {
 		// A Direct reply skips the tunnel, but tells the client how much to send through it.

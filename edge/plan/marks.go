@@ -12,6 +12,7 @@ import (
 //	0           not ours
 //	Return(id)  came from that edge; replies go back to it
 //	Steer       DNATed by this edge; routed to the pod's node by edgelb's table
+//	Reset       like Steer, but its last packet was a TCP reset
 //	Masquerade  leaves with this node's address
 //	Keep        DNATed to a local pod; no one may masquerade it
 //
@@ -48,6 +49,10 @@ func (m Marks) All() uint32 { return m.Mask | m.Masquerade }
 
 // Steer returns the mark of traffic that this edge sends toward a pod.
 func (m Marks) Steer() uint32 { return m.Mask }
+
+// Reset returns the conntrack mark that a steered flow has from a TCP reset until its next packet. An edge
+// that missed part of a flow cannot verify a reset, and Linux 7.3 then leaves no other trace of it.
+func (m Marks) Reset() uint32 { return m.All() &^ m.Return(1) }
 
 // Keep returns the conntrack mark of a flow that keeps its source and needs no steering.
 func (m Marks) Keep() uint32 { return m.All() }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -136,4 +137,44 @@ func (s *failoverScene) twoAddresses(t *testing.T) {
 		}
 		newer.mustEcho(t)
 	})
+}
+
+// resets moves two connections away from an edge and back, so that the edge has missed some of their data.
+func (s *failoverScene) resets(t *testing.T) {
+	const ports = "sport 20011-20012"
+	to := s.services[0].Port(80)
+	s.sendVia(t, ports, s.Host("edge1"))
+	reset := mustOpenEcho(t, s.Client, lab.Requests{To: to, FromPort: 20011})
+	attacked := mustOpenEcho(t, s.Client, lab.Requests{To: to, FromPort: 20012})
+	s.awaitReplicated(t)
+	talk := func(t *testing.T) {
+		reset.mustEcho(t)
+		attacked.mustEcho(t)
+	}
+	t.Run("through the other edge", func(t *testing.T) {
+		s.sendVia(t, ports, s.Host("edge2"))
+		talk(t)
+	})
+	talk(t)
+
+	// One of the two numbers is ahead of the stream, where conntrack does not discard it.
+	for _, seq := range []uint32{0, 1 << 31} {
+		from := netip.MustParseAddrPort(attacked.LocalAddr().String())
+		s.Client.SendRaw(t, lab.Packet{From: from, To: to, Protocol: unix.IPPROTO_TCP, Flags: lab.RST, Seq: seq + 1}.Bytes())
+	}
+	attacked.mustEcho(t)
+	if err := errors.Join(reset.Conn.(*net.TCPConn).SetLinger(0), reset.Close()); err != nil {
+		t.Fatal(err)
+	}
+	for _, edge := range s.Edges() {
+		lab.Eventually(t, edge.Name+" forgets the connection that was reset", func() error {
+			out, err := edge.Try("conntrack", "-L", "-p", "tcp", "--state", "ESTABLISHED", "-d", to.Addr().String(), "--sport", "20011")
+			if err == nil && out != "" {
+				err = fmt.Errorf("it holds %s", out)
+			}
+			return err
+		})
+	}
+	s.awaitCopies(t, attacked.LocalAddr().String(), to, s.Edges()...)
+	attacked.mustEcho(t)
 }

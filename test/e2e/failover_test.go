@@ -38,6 +38,7 @@ func TestFailover(t *testing.T) {
 				{"a stranger on the replication port", s.stranger},
 				{"ICMP errors arrive at any edge", s.tooBigAtEachEdge},
 				{"one client port through two addresses", s.twoAddresses},
+				{"a reset ends a moved flow, unless it is forged", s.resets},
 				{"the key is rotated", s.rotateKey},
 				{"a third edge joins", s.joiningEdge},
 				{"nodes change their transport", s.changeTransport},

@@ -90,9 +90,9 @@ func (t *table) mergeOpen(f *flow, e *conntrack.Entry, rec *record) {
 	case rec != nil:
 		t.mergeKnown(f, e, rec)
 	case f.born <= t.ended.bornOf(f.key):
-		ended := message{kind: kindEnded, flow: *f}
+		ended := *f
 		ended.born = t.ended.bornOf(f.key)
-		t.r.tell(&ended)
+		t.tellEnded(ended)
 	case e == nil:
 		t.install(f)
 	case e.Original != f.key || isFresh(e) && !isClosed(e):

@@ -140,6 +140,21 @@ func TestAFlowThatEndsWhileItsAgentIsDownIsNotBroughtBack(t *testing.T) {
 	awaitEnd(closed.key, a, b)
 }
 
+func TestAnEndThatNoSessionCarriedComesWithTheNextCopy(t *testing.T) {
+	nodes := newNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	start(a, b)
+	closed := a.connect(service, 0)
+	b.awaitEntry(closed.key)
+	b.Run(t, fmt.Sprintf("table ip fault { chain in { type filter hook input priority 0; tcp dport %d reject with tcp reset; }; }", testPort), "nft", "-f", "-")
+	closed.close()
+	a.await("it has seen the end", func() bool { return a.Status().Flows == 0 && a.Status().Peers == 0 })
+
+	b.Run(t, "", "nft", "delete table ip fault")
+
+	awaitEnd(closed.key, b)
+}
+
 func TestAFlowThatIsFoundTwiceIsAnnouncedOnce(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]

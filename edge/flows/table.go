@@ -33,6 +33,7 @@ type table struct {
 	flows    map[conntrack.Tuple]*record
 	unproven map[plan.Protocol]int
 	ended    tombstones
+	lastEnds endLog
 	sweep    uint32
 	// idleTimeout is the kernel's for established connections.
 	idleTimeout time.Duration
@@ -131,7 +132,18 @@ func (t *table) tell(k kind, key conntrack.Tuple, rec *record) {
 	}
 }
 
+func (t *table) tellEnded(f flow) {
+	t.lastEnds.add(f, t.now())
+	t.r.tell(&message{kind: kindEnded, flow: f})
+}
+
 func (t *table) appendAll(b []byte) []byte {
+	t.lastEnds.trim(t.now())
+	for _, end := range t.lastEnds {
+		if t.flows[end.key] == nil && t.r.shares(end.key) {
+			b = (&message{kind: kindEnded, flow: end.flow}).appendTo(b)
+		}
+	}
 	for key, rec := range t.flows {
 		if t.r.shares(key) {
 			b = (&message{kind: kindOpen, flow: t.flowOf(key, rec)}).appendTo(b)
@@ -251,7 +263,9 @@ func (t *table) end(key conntrack.Tuple, rec *record) {
 		return
 	}
 	t.ended.add(key, rec.born)
-	t.tell(kindEnded, key, rec)
+	if t.r.shares(key) {
+		t.tellEnded(t.flowOf(key, rec))
+	}
 }
 
 // finishSweep deals with the flows that the sweep did not list.
@@ -279,6 +293,7 @@ func (t *table) finishSweep() error {
 		return err
 	}
 	t.ended.expire(t.r.allEdgesConnected())
+	t.lastEnds.trim(t.now())
 	defer clear(t.shadows.inherited)
 	return t.flush()
 }

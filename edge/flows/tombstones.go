@@ -9,6 +9,8 @@ import (
 const (
 	maxTombstones = 1 << 16
 	tombstoneLife = 30 * time.Second
+	maxLoggedEnds = 1 << 15
+	endLogLife    = 10 * time.Second
 )
 
 // tombstones remember ended connections. An edge that was away when one ended
@@ -55,3 +57,26 @@ func (t *tombstones) expire(allConnected bool) {
 }
 
 func (t *tombstones) rotate() { t.older, t.recent, t.since = t.recent, nil, time.Now() }
+
+// endLog holds the ends that were told last, oldest first. A full copy repeats
+// them, because those told while a session was being replaced reached no one.
+type endLog []loggedEnd
+
+type loggedEnd struct {
+	flow
+	told instant
+}
+
+func (l *endLog) add(f flow, now instant) {
+	*l = append(*l, loggedEnd{f, now})
+	l.trim(now)
+}
+
+func (l *endLog) trim(now instant) {
+	for len(*l) > maxLoggedEnds || len(*l) > 0 && now-(*l)[0].told > endLogLife {
+		*l = (*l)[1:]
+	}
+	if len(*l) == 0 {
+		*l = nil
+	}
+}

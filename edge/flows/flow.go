@@ -125,13 +125,13 @@ func isClosed(e *conntrack.Entry) bool {
 	return e.State >= conntrack.LastAck && e.State <= conntrack.Closed
 }
 
-// closedNoSoonerThan dates a closed entry by what is left of the kernel's default timeout for its state.
-func closedNoSoonerThan(e *conntrack.Entry) birth {
-	full := 2 * time.Minute
+// closedBy dates a closed entry, at most a second late, by what is left of the kernel's default timeout for its state.
+func closedBy(e *conntrack.Entry) birth {
+	full := timeWaitTimeout
 	if e.State == conntrack.Closed {
 		full = resetTimeout
 	}
-	return birth(time.Now().Add(min(e.Timeout-full, 0)).UnixMilli())
+	return birth(time.Now().Add(min(e.Timeout+time.Second-full, 0)).UnixMilli())
 }
 
 // isOpen reports whether an entry stands for a flow that another edge could carry on.

@@ -137,11 +137,13 @@ func (t *table) refresh(f *flow, e *conntrack.Entry, rec *record) {
 	}
 	lease := t.now() + f.lease
 	closing := news && rec.facts&bothClosed != 0
-	if lease > rec.lease || closing {
+	// A sender that has missed a FIN still gives the lease of an open connection.
+	current := rec.facts&bothClosed&^f.facts == 0
+	if current && lease > rec.lease || closing {
 		rec.lease = lease
 	}
 	var timeout time.Duration
-	if closing || lease > rec.deadline+timeoutSlack && !rec.reset {
+	if closing || current && lease > rec.deadline+timeoutSlack && !rec.reset {
 		timeout, rec.deadline = f.lease, lease
 		t.renewShadow(f.key, rec)
 	}
@@ -149,6 +151,9 @@ func (t *table) refresh(f *flow, e *conntrack.Entry, rec *record) {
 		update := rec.update(f.key.Protocol, timeout)
 		if e.State == conntrack.SynReceived && rec.has(proven) {
 			update.State = max(update.State, conntrack.Established) // another edge saw the handshake end
+		}
+		if e.State > conntrack.Established {
+			update.State = conntrack.StateNone // it may have closed since it was read
 		}
 		t.batch.Update(f.key, update)
 	}

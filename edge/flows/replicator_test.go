@@ -132,7 +132,6 @@ func TestAFlowThatEndsWhileItsAgentIsDownIsNotBroughtBack(t *testing.T) {
 	closed := a.connect(service, 0)
 	b.awaitEntry(closed.key)
 	a.stop()
-	time.Sleep(1100 * time.Millisecond) // an end is dated to the second
 	closed.close()
 
 	start(a)

@@ -99,7 +99,7 @@ func (t *table) dropOrphans(suspects []conntrack.Tuple) error {
 	err = t.lookUp(replies, func(i int, e *conntrack.Entry) {
 		switch {
 		case e == nil || !t.r.isSteered(e) || !isOpen(e) || isFresh(e):
-			batch.Delete(&shadows[i])
+			t.dropShadow(&batch, &shadows[i], e)
 		case t.flows[e.Original] != nil:
 			t.flows[e.Original].shadowed = true
 		default:
@@ -111,6 +111,23 @@ func (t *table) dropOrphans(suspects []conntrack.Tuple) error {
 		return err
 	}
 	return t.r.watch.conn.Run(&batch, func(int, *conntrack.Entry, error) {}) // one that is gone is as good
+}
+
+// dropShadow leaves a closed entry of the worker role in a TCP shadow's place. The client may have reused
+// its port already, and the edge that took that SYN accepts nothing more until it has seen the pod's answer.
+func (t *table) dropShadow(batch *conntrack.Batch, shadow, replies *conntrack.Entry) {
+	batch.Delete(shadow)
+	if shadow.Original.Protocol != plan.TCP {
+		return
+	}
+	if replies != nil && t.r.isSteered(replies) && isClosed(replies) {
+		batch.Delete(replies)
+	}
+	batch.Create(&conntrack.Entry{
+		Original: shadow.Original, Reply: shadow.Reply, Mark: shadow.Mark, Timeout: resetTimeout,
+		Status: conntrack.SeenReply, State: conntrack.TimeWait,
+		Flags: [2]conntrack.TCPFlags{conntrack.Liberal | conntrack.SentFirstFIN, conntrack.Liberal},
+	})
 }
 
 func (t *table) addShadows(keys []conntrack.Tuple) error {

@@ -18,6 +18,8 @@ const (
 	timeoutSlack = 3 * time.Second
 	// resetTimeout is what the kernel leaves an entry that a reset has closed.
 	resetTimeout = 10 * time.Second
+	// timeWaitTimeout is the longest that it leaves any closed entry.
+	timeWaitTimeout = 2 * time.Minute
 	// unackedTimeout is the kernel's for a connection with unacknowledged data.
 	unackedTimeout = 5 * time.Minute
 )
@@ -205,8 +207,8 @@ func (t *table) observe(e *conntrack.Entry) *record {
 	switch {
 	case rec == nil:
 		return nil
-	case isClosed(e) && rec.offsets != conntrack.Offsets{} && rec.describes(e):
-		// Being liberal, it would take the next connection's ACK away from the SYN proxy.
+	case isClosed(e) && (rec.offsets != conntrack.Offsets{} || e.Timeout > timeWaitTimeout) && rec.describes(e):
+		// Being liberal, it would take the next connection's ACK away from the SYN proxy. Or it got a lease as it closed.
 		t.batch.Delete(e)
 		fallthrough
 	case isClosed(e), !rec.describes(e), isFresh(e) && (rec.has(proven) || !isOpen(e)):

@@ -193,7 +193,7 @@ func (r *Replicator) sweep() error {
 		switch {
 		case !w.adopted && r.isSteered(e) && isClosed(e) && !isFresh(e):
 			// It ended while no agent ran, so the other edges still hold it.
-			r.table.ended.add(e.Original, closedNoSoonerThan(e))
+			r.table.ended.add(e.Original, closedBy(e))
 		case !isNew:
 		case !w.adopted && r.isSteered(e) && (e.Status&conntrack.Assured != 0 || e.Flags[0]&conntrack.Liberal != 0):
 			r.table.adopt(e)

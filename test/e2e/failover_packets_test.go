@@ -144,11 +144,11 @@ func (s *failoverScene) resets(t *testing.T) {
 	const ports = "sport 20011-20012"
 	to := s.services[0].Port(80)
 	s.sendVia(t, ports, s.Host("edge1"))
-	reset := mustOpenEcho(t, s.Client, lab.Requests{To: to, FromPort: 20011})
+	ended := mustOpenEcho(t, s.Client, lab.Requests{To: to, FromPort: 20011})
 	attacked := mustOpenEcho(t, s.Client, lab.Requests{To: to, FromPort: 20012})
 	s.awaitReplicated(t)
 	talk := func(t *testing.T) {
-		reset.mustEcho(t)
+		ended.mustEcho(t)
 		attacked.mustEcho(t)
 	}
 	t.Run("through the other edge", func(t *testing.T) {
@@ -163,7 +163,7 @@ func (s *failoverScene) resets(t *testing.T) {
 		s.Client.SendRaw(t, lab.Packet{From: from, To: to, Protocol: unix.IPPROTO_TCP, Flags: lab.RST, Seq: seq + 1}.Bytes())
 	}
 	attacked.mustEcho(t)
-	if err := errors.Join(reset.Conn.(*net.TCPConn).SetLinger(0), reset.Close()); err != nil {
+	if err := errors.Join(ended.Conn.(*net.TCPConn).SetLinger(0), ended.Close()); err != nil {
 		t.Fatal(err)
 	}
 	for _, edge := range s.Edges() {
@@ -177,4 +177,23 @@ func (s *failoverScene) resets(t *testing.T) {
 	}
 	s.awaitCopies(t, attacked.LocalAddr().String(), to, s.Edges()...)
 	attacked.mustEcho(t)
+}
+
+// reusedPort connects again when the client's edge has forgotten the last connection, and the pod's edge has not.
+func (s *failoverScene) reusedPort(t *testing.T) {
+	s.Pods(t, "on-edge", lab.Placement{"edge1": 1})
+	request := lab.Requests{To: s.Expose(t, "on-edge").Port(80), FromPort: 20021}
+	s.sendVia(t, "to "+request.To.Addr().String(), s.Host("edge2"))
+	first := mustOpenEcho(t, s.Client, request)
+	s.awaitCopies(t, first.LocalAddr().String(), request.To, s.Host("edge1"))
+	if err := first.Conn.(*net.TCPConn).CloseWrite(); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := io.ReadAll(first); err != nil {
+		t.Fatal(err)
+	}
+	_ = first.Close()
+	s.Host("edge2").Run(t, "conntrack", "-D", "-p", "tcp", "--sport", "20021")
+
+	mustOpenEcho(t, s.Client, request).mustEcho(t)
 }

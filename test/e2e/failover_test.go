@@ -39,6 +39,7 @@ func TestFailover(t *testing.T) {
 				{"ICMP errors arrive at any edge", s.tooBigAtEachEdge},
 				{"one client port through two addresses", s.twoAddresses},
 				{"a reset ends a moved flow, unless it is forged", s.resets},
+				{"a port is reused to a pod on an edge", s.reusedPort},
 				{"the key is rotated", s.rotateKey},
 				{"a third edge joins", s.joiningEdge},
 				{"nodes change their transport", s.changeTransport},

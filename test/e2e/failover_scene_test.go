@@ -133,14 +133,27 @@ func (s *failoverScene) awaitReplicated(t *testing.T) {
 	s.awaitReplicatedTo(t, s.Edges()...)
 }
 
-// awaitReplicatedTo opens one more connection and waits until the edges have
-// it. Flows are copied in order of age, so they then have the older ones too.
+// awaitReplicatedTo opens enough connections for some to pass each edge, and waits until the edges
+// have them all. An edge copies its flows in order of age, so they then have the older ones too.
 func (s *failoverScene) awaitReplicatedTo(t *testing.T, edges ...*lab.Host) {
 	t.Helper()
 	to := s.services[0].Port(80)
-	conn := s.Client.Dial(t, "tcp", to)
-	defer conn.Close()
-	s.awaitCopies(t, conn.LocalAddr().String(), to, edges...)
+	var markers []string
+	for range 8 * len(edges) {
+		conn := s.Client.Dial(t, "tcp", to)
+		defer conn.Close()
+		from := netip.MustParseAddrPort(conn.LocalAddr().String())
+		markers = append(markers, fmt.Sprintf("ESTABLISHED src=%s dst=%s sport=%d ", from.Addr(), to.Addr(), from.Port()))
+	}
+	for _, edge := range edges {
+		lab.Eventually(t, edge.Name+" has the newest flows", func() error {
+			entries := strings.Join(edge.Conntrack(t, to.Addr()), "\n")
+			if i := slices.IndexFunc(markers, func(marker string) bool { return !strings.Contains(entries, marker) }); i >= 0 {
+				return fmt.Errorf("it lacks %s", markers[i])
+			}
+			return nil
+		})
+	}
 }
 
 func (s *failoverScene) awaitCopies(t *testing.T, from string, to netip.AddrPort, edges ...*lab.Host) {

@@ -223,7 +223,7 @@ func (t *table) observe(e *conntrack.Entry) *record {
 	}
 	rec.sweep = t.sweep
 	now, seen := t.now(), factsOf(e)
-	if (rec.facts|seen).has(moved) && e.Mark&t.r.Marks.All() == t.r.Marks.Reset() && e.Timeout > resetTimeout {
+	if (rec.facts | seen).has(moved) && e.Mark&t.r.Marks.All() == t.r.Marks.Reset() && e.Timeout > resetTimeout {
 		// If the reset was forged, the flow's next packet gives it its time back.
 		e.Timeout = resetTimeout
 		t.batch.Update(key, conntrack.Update{Timeout: resetTimeout})

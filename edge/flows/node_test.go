@@ -2,6 +2,7 @@ package flows
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -143,6 +144,8 @@ func (n *node) connect(to netip.AddrPort, fromPort uint16) *connection {
 	accepted, err := n.pod.Accept()
 	n.must(err)
 	c.pod = accepted.(*net.TCPConn)
+	// A probe would count as the flow's traffic.
+	n.must(errors.Join(c.client.SetKeepAlive(false), c.pod.SetKeepAlive(false)))
 	c.key = conntrack.Tuple{Protocol: plan.TCP, Source: netip.MustParseAddrPort(c.client.LocalAddr().String()), Destination: to}
 	n.t.Cleanup(c.close)
 	return c

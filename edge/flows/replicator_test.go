@@ -63,6 +63,13 @@ func TestAnUnverifiedResetEndsOnlyAFlowThatHasMoved(t *testing.T) {
 			t.Errorf("%s holds the flow that stayed as %+v", n.peer.Name, e)
 		}
 	}
+
+	a.update(stayed.key, conntrack.Update{Timeout: unackedTimeout})
+	b.Resync()
+	settle(b, a)
+	if e := a.entry(stayed.key); e == nil || e.Timeout > unackedTimeout {
+		t.Errorf("a full copy left the flow that stayed as %+v", e)
+	}
 }
 
 func TestCopiesCarryTheWholeTranslation(t *testing.T) {

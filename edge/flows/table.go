@@ -59,7 +59,7 @@ type record struct {
 	// lease is the one that all edges know; deadline is the entry's own, as last seen or set.
 	lease, deadline instant
 	facts
-	// reset says that the entry's timeout fell as it does after a reset that it could not verify.
+	// reset says that the entry's last packet was a reset that it could not verify, so no lease may prolong it.
 	reset    bool
 	shadowed bool
 	// podPort is the client's port in the entry. It is clientPort unless a shadow changes it.
@@ -223,7 +223,8 @@ func (t *table) observe(e *conntrack.Entry) *record {
 	}
 	rec.sweep = t.sweep
 	now, seen := t.now(), factsOf(e)
-	if (rec.facts | seen).has(moved) && e.Mark&t.r.Marks.All() == t.r.Marks.Reset() && e.Timeout > resetTimeout {
+	endsInReset := e.Mark&t.r.Marks.All() == t.r.Marks.Reset()
+	if endsInReset && (rec.facts | seen).has(moved) && e.Timeout > resetTimeout {
 		// If the reset was forged, the flow's next packet gives it its time back.
 		e.Timeout = resetTimeout
 		t.batch.Update(key, conntrack.Update{Timeout: resetTimeout})
@@ -232,7 +233,7 @@ func (t *table) observe(e *conntrack.Entry) *record {
 	if key.Protocol != plan.TCP && (deadline-rec.deadline).Abs() > timeoutSlack {
 		seen |= carried
 	}
-	rec.reset = e.State == conntrack.Established && e.Timeout <= resetTimeout &&
+	rec.reset = endsInReset || e.State == conntrack.Established && e.Timeout <= resetTimeout &&
 		(rec.reset || rec.deadline > deadline+timeoutSlack)
 	rec.deadline = deadline
 	news := t.learn(key, rec, seen)

@@ -294,6 +294,17 @@ func (s *failoverScene) noControlPlane(t *testing.T) {
 }
 
 func (s *failoverScene) endedFlows(t *testing.T) {
+	// After a reset that is not exact, the kernel keeps a flow that never moved for as long as unacknowledged data.
+	setTimeouts := func(seconds int) {
+		for _, edge := range s.Edges() {
+			for _, name := range []string{"unacknowledged", "max_retrans"} {
+				edge.Sysctl(t, fmt.Sprintf("net.netfilter.nf_conntrack_tcp_timeout_%s=%d", name, seconds))
+			}
+		}
+	}
+	setTimeouts(20)
+	defer setTimeouts(300)
+
 	// These have moved from edge to edge, and end while one of them is away.
 	s.loseEdge(t, s.Host("edge3"), s.load.Close)
 	s.load = nil
@@ -301,11 +312,22 @@ func (s *failoverScene) endedFlows(t *testing.T) {
 		lab.Eventually(t, edge.Name+" holds no open connection", func() error {
 			out, err := edge.Try("conntrack", "-L", "-p", "tcp", "--state", "ESTABLISHED", "--status", "ASSURED", "-s", s.Client.V4.String())
 			if err == nil && out != "" {
-				err = fmt.Errorf("it holds %d, among them:\n%.2000s", strings.Count(out, "\n"), out)
+				err = fmt.Errorf("it holds %d. The first, on each edge:\n%s", strings.Count(out, "\n"), s.sameClientPort(out))
 			}
 			return err
 		})
 	}
+}
+
+// sameClientPort lists every edge's entries with the source port of the first in a list.
+func (s *failoverScene) sameClientPort(entries string) (all string) {
+	_, rest, _ := strings.Cut(entries, "sport=")
+	port, _, _ := strings.Cut(rest, " ")
+	for _, edge := range s.Edges() {
+		out, _ := edge.Try("conntrack", "-L", "-p", "tcp", "--sport", port)
+		all += edge.Name + ":\n" + out
+	}
+	return all
 }
 
 func (s *failoverScene) deadWorker(t *testing.T) {

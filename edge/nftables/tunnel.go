@@ -165,6 +165,10 @@ func (b *base) swapMark(match string, from, to uint32) (r rules) {
 func (b *base) addLeaving() {
 	marks := b.host.Marks
 	r := b.noteReset()
+	if b.host.Tunnel.Edge {
+		// A young flow has moved to or from its pod's edge, where its first entry holds the port. It must wait for its copy.
+		r.add("ct status & confirmed == 0 ct status snat tcp flags & syn == 0 ct mark & %#x != 0 ct mark & %#x == 0 drop", marks.Mask, marks.Masquerade)
+	}
 	clamp := rules{toDevices + " " + b.clampMSS()}
 	if b.table.has(b.directAddresses) {
 		// A Direct reply skips the tunnel, but tells the client how much to send through it.

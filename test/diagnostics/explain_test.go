@@ -120,9 +120,16 @@ func (s site) testPlugin(t *testing.T) {
 	check(t, s.edgelb(t, "status", "-o", "xml").shows(2, "use text, json or yaml"))
 }
 
+// withID returns an edge's name and id, which goes by the order in which the operator saw the nodes.
+func (s site) withID(t *testing.T, edge string) string {
+	var node v1alpha1.EdgeNode
+	s.Get(t, edge, &node)
+	return fmt.Sprint(edge, " ", node.Spec.ID)
+}
+
 func (s site) testNothingIsFound(t *testing.T) {
 	s.await(t, "doctor", 0, "edge2 Edge Ready ok ok ok ok ok ok ok", "worker3 Worker Ready ok ok ok ok ok ok ok", "Nothing wrong on 5 nodes.")
-	s.await(t, "status", 0, "edge2 2 Ready 2/2 iptables", "edge1 edge1-ipv4 10.0.1.1 Established", "nftables 1 16", "3 of 3 workers ready.")
+	s.await(t, "status", 0, s.withID(t, "edge2")+" Ready 2/2 iptables", "edge1 edge1-ipv4 10.0.1.1 Established", "nftables 1 16", "3 of 3 workers ready.")
 
 	var summary diagnose.Summary
 	check(t, yaml.UnmarshalStrict([]byte(s.edgelb(t, "status", "-o", "yaml").stdout), &summary))

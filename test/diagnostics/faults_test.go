@@ -79,7 +79,7 @@ func (s site) testFaults(t *testing.T) {
 		s.awaitLoss(t, address)
 		s.await(t, "explain lonely", 1, firstBroken+"router, at edge1", "the router does not expect AS 65099", "mend: check the EdgePeer's localASN")
 		s.await(t, "explain sound", 0, "──✗ edge1 does not announce: no BGP session is up", "Warning: router, at edge1")
-		s.await(t, "status", 1, "edge1 1 Ready 0/2", "does not expect AS 65099", "default/lonely EdgeService NoSession")
+		s.await(t, "status", 1, s.withID(t, "edge1")+" Ready 0/2", "does not expect AS 65099", "default/lonely EdgeService NoSession")
 	})
 	t.Run("an agent is dead", func(t *testing.T) {
 		s.Host("edge2").Agent.Kill(t)

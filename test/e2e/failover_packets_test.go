@@ -197,3 +197,16 @@ func (s *failoverScene) reusedPort(t *testing.T) {
 
 	mustOpenEcho(t, s.Client, request).mustEcho(t)
 }
+
+func (s *failoverScene) youngFlowMoves(t *testing.T) {
+	s.Pods(t, "on-edge", lab.Placement{"edge1": 1})
+	to := s.Expose(t, "on-edge").Port(80)
+	for i, first := range s.Edges() {
+		request := lab.Requests{To: to, FromPort: uint16(20031 + i)}
+		selector := fmt.Sprint("sport ", request.FromPort)
+		s.sendVia(t, selector, first)
+		conn := mustOpenEcho(t, s.Client, request)
+		s.sendVia(t, selector, s.edgesBut(first)[0])
+		conn.mustEcho(t)
+	}
+}

@@ -80,6 +80,9 @@ func watchHost(t *testing.T, node *lab.Host) (changes func() []string) {
 		for _, monitor := range monitors {
 			monitor.Kill(t)
 			for line := range strings.Lines(monitor.Log()) {
+				if strings.HasPrefix(line, "Error: Peer netns reference is invalid") {
+					continue // ip lists the machine's namespaces as it starts, and another lab may be making one
+				}
 				if !strings.Contains(line, "sentinel") && !strings.Contains(line, "_pins") && !strings.HasPrefix(line, "#") {
 					changed = append(changed, line)
 				}

@@ -75,7 +75,9 @@ func (n *Node) readMachine() {
 	if addresses := n.cluster.Addresses(); len(addresses) > 0 {
 		underlay = addresses[0]
 	}
-	if !k.needsSync && !k.routesDrifted && underlay == k.underlay {
+	tunnel := n.cluster.Plan().Routes.Tunnel
+	nativeRemoved := k.machine.HasNativeDevice && (tunnel == nil || !tunnel.Native)
+	if !k.needsSync && !k.routesDrifted && !nativeRemoved && underlay == k.underlay {
 		return
 	}
 	machine, err := n.router.Machine(underlay)

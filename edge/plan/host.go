@@ -125,6 +125,8 @@ func (p *Planner) tunnel() *Tunnel {
 			peer.ID = 0 // that edge reports the misfit itself, and announces nothing
 		}
 		peer.Native = p.config.Native && !node.TunnelOnly && covers(p.machine.OnLink, peer.Underlay)
+		// Such a node sends to the old device until it hears that this one has changed to the tunnel.
+		tunnel.Native = tunnel.Native || p.machine.HasNativeDevice && !node.TunnelOnly
 		anyEdge, allNative = anyEdge || peer.ID != 0, allNative && peer.Native
 		tunnel.Peers = append(tunnel.Peers, peer)
 	}

@@ -39,6 +39,8 @@ type Machine struct {
 	// UplinkMTU and OnLink describe the device that holds the node's address.
 	UplinkMTU int
 	OnLink    []netip.Prefix
+	// HasNativeDevice is true if NativeDevice exists, as it may after a change of transport.
+	HasNativeDevice bool
 }
 
 // Node is a member of the cluster.

@@ -128,3 +128,27 @@ func TestAnEventChangesOnlyWhatItTouches(t *testing.T) {
 		t.Errorf("other changes: %+v", change)
 	}
 }
+
+func TestTheNativeDeviceStaysWhileAnotherNodeMaySendToIt(t *testing.T) {
+	for _, test := range []struct {
+		name                      string
+		exists, otherNative, want bool
+	}{
+		{"it is kept", true, true, true},
+		{"it is not made", false, true, false},
+		{"all use the tunnel", true, false, false},
+	} {
+		p := newPlanner("worker1")
+		p.SetMachine(plan.Machine{UplinkMTU: 1500, OnLink: []netip.Prefix{prefix("10.0.0.0/16")}, HasNativeDevice: test.exists})
+		for name := range nodeNumbers {
+			reported := node(name)
+			reported.TunnelOnly = name != "edge2" || !test.otherNative
+			p.SetNode(name, reported)
+		}
+		p.Update()
+		tunnel := p.Plan().Routes.Tunnel
+		expect(t, test.name, tunnel.Native, test.want)
+		edge2, _ := tunnel.Peer("edge2")
+		expect(t, test.name+": the way to edge2", edge2.Device(), plan.TunnelDevice)
+	}
+}

@@ -36,12 +36,15 @@ func (r *Router) syncDevices(tunnel *plan.Tunnel) error {
 	native := &netlink.Macvlan{LinkAttrs: attrs(plan.NativeDevice, mtu), Mode: netlink.MACVLAN_MODE_PRIVATE}
 	native.ParentIndex = r.uplink.Attrs().Index
 
-	r.devices = map[string]netlink.Link{}
+	r.devices, r.nativeUnwanted = map[string]netlink.Link{}, !tunnel.Native
+	err := r.syncDevice(true, &netlink.Vxlan{
+		LinkAttrs: attrs(plan.TunnelDevice, tunnel.OverlayMTU), VxlanId: vni, Port: int(tunnel.Port), SrcAddr: tunnel.Address.AsSlice(), UDPCSum: true,
+	})
+	if tunnel.Native {
+		err = errors.Join(err, r.syncDevice(true, native))
+	}
 	return errors.Join(
-		r.syncDevice(true, &netlink.Vxlan{
-			LinkAttrs: attrs(plan.TunnelDevice, tunnel.OverlayMTU), VxlanId: vni, Port: int(tunnel.Port), SrcAddr: tunnel.Address.AsSlice(), UDPCSum: true,
-		}),
-		r.syncDevice(tunnel.Native, native),
+		err,
 		r.syncDevice(tunnel.Edge, &netlink.Veth{LinkAttrs: attrs(plan.LoopOut, tunnel.MTU), PeerName: plan.LoopIn, PeerHardwareAddr: mac[:]}),
 		r.syncLoopIn(tunnel.Edge, attrs(plan.LoopIn, tunnel.MTU)),
 	)

@@ -20,7 +20,8 @@ func (r *Router) Machine(underlay netip.Addr) (plan.Machine, error) {
 	if err != nil {
 		return plan.Machine{}, fmt.Errorf("list the node's addresses: %w", err)
 	}
-	var machine plan.Machine
+	_, err = r.kernel.LinkByName(plan.NativeDevice)
+	machine := plan.Machine{HasNativeDevice: err == nil}
 	r.uplink = nil
 	for _, address := range addresses {
 		prefix, ok := netipx.FromStdIPNet(address.IPNet)

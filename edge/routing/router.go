@@ -34,8 +34,10 @@ type Router struct {
 	// routes is what the kernel is believed to have; unwanted are those to remove.
 	routes   map[routeKey]route
 	unwanted map[routeKey]struct{}
-	sysctls  []setting
-	hashing  multipathHashing
+	// nativeUnwanted leaves the native device to Prune: older kernels delete a chain with the device that it hooks.
+	nativeUnwanted bool
+	sysctls        []setting
+	hashing        multipathHashing
 	// writes counts changes to the kernel.
 	writes int
 }

@@ -121,7 +121,7 @@ func (r *Router) deleteRoute(key routeKey) error {
 	return r.wrote(err, "delete the route to %s from table %d", key.prefix, key.table)
 }
 
-// Prune removes the routes that the plan no longer has, but for those to single
+// Prune removes what the plan no longer has, but for the routes to single
 // pods: a pod that has left its service may still have open flows.
 func (r *Router) Prune(routes *plan.Routes) error {
 	var err error
@@ -130,6 +130,10 @@ func (r *Router) Prune(routes *plan.Routes) error {
 		if !key.prefix.IsSingleIP() || r.routes[key].direct || !slices.Contains(live, key.table) {
 			err = errors.Join(err, r.deleteRoute(key))
 		}
+	}
+	if r.nativeUnwanted {
+		r.nativeUnwanted = false
+		err = errors.Join(err, r.deleteDevice(plan.NativeDevice))
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/edge/plan"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
@@ -132,21 +133,36 @@ func (s *failoverScene) joiningEdge(t *testing.T) {
 	s.whole(t)
 }
 
-// changeTransport takes an edge and a worker to the other transport, and back.
+// changeTransport takes an edge and a worker to the other transport, and back. Another edge hears of it late.
 func (s *failoverScene) changeTransport(t *testing.T) {
 	transports := []string{"native", "tunnel"}
 	if s.Options.SharedLink {
 		slices.Reverse(transports)
 	}
+	changing := []*lab.Host{s.Host("worker1"), s.Host("edge1")}
 	for _, transport := range transports {
-		for _, node := range []*lab.Host{s.Host("worker1"), s.Host("edge1")} {
+		hear := dropOnArrival(t, s.Host("edge2"), "ip saddr "+s.APIAddress().Addr().String())
+		for _, node := range changing {
 			node.Agent.Args = append(node.Agent.Args, "--transport="+transport)
 			node.Agent.Restart(t)
 			s.awaitStatus(t, node, "uses "+transport, func(status v1alpha1.EdgeNodeStatus) bool { return status.Transport == transport })
 			node.AwaitAgent(t)
 		}
+		s.load.NoneBroken(t)
+		hear()
 		s.awaitCalm(t)
 		s.whole(t)
+	}
+	if s.Options.SharedLink {
+		return
+	}
+	for _, node := range changing {
+		lab.Eventually(t, node.Name+" has removed the device that no node uses", func() error {
+			if links := node.Run(t, "ip", "-brief", "link"); strings.Contains(links, plan.NativeDevice) {
+				return errors.New(links)
+			}
+			return nil
+		})
 	}
 }
 

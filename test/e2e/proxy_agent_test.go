@@ -180,6 +180,7 @@ func (s *proxyScene) checkBurst(t *testing.T) {
 	agent := s.agent(t, "burst", "--dataplane=iptables")
 	wrapRestore(t, agent, fmt.Sprintf("echo >> %s; while [ -e %s ]; do sleep 0.05; done", writes, held))
 	agent.Start(t)
+	s.awaitProbe(t, "/readyz", http.StatusOK) // rules work before the start is logged
 	service := s.Pods(t, "burst", onBothNodes)
 	defer service.Delete(t)
 	s.pod.AwaitPods(t, service.ClusterIP().Port(80), service.Pods()...)

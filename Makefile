@@ -32,7 +32,7 @@ test: need-root ## Run the linters and every test (needs root)
 
 go-test:
 	@echo "Running the tests (about ten minutes)"
-	EDGELB_BINARY=$(CURDIR)/bin/edgelb go test -count 1 -vet off -timeout 18m $(TESTFLAGS) ./...
+	EDGELB_BINARY=$(CURDIR)/bin/edgelb hack/go-test -count 1 -vet off -timeout 18m $(TESTFLAGS) ./...
 
 # These use the time that the tests spend waiting.
 static-checks:

@@ -96,6 +96,8 @@ func (t *table) installInPlace(f *flow) error {
 		err = t.lookUp([]conntrack.Tuple{f.key, entry.Reply, towardPod}, func(_ int, e *conntrack.Entry) {
 			switch {
 			case e == nil:
+			case t.endedBeforeCopy(f, e):
+				conflict = true // the next try tells the others
 			case isShadow(e) && isOpen(e) && e.Reply == entry.Reply:
 				shadowed = true
 			case t.isWorkerEntry(e, towardPod), isDebris(e, entry.Reply):

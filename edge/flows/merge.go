@@ -7,8 +7,12 @@ import (
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
-// lingering lets the last packets of an ended connection through an edge that carries it.
-const lingering = 2 * time.Second
+const (
+	// lingering lets the last packets of an ended connection through an edge that carries it.
+	lingering = 2 * time.Second
+	// copyDelay is how long after a flow's start its first copy is still expected.
+	copyDelay = 10 * time.Second
+)
 
 func (r *Replicator) receiveFlows(messages []message) error {
 	if len(messages) == 0 {
@@ -95,6 +99,9 @@ func (t *table) mergeOpen(f *flow, e *conntrack.Entry, rec *record) {
 		t.tellEnded(ended)
 	case e == nil:
 		t.install(f)
+	case t.endedBeforeCopy(f, e):
+		t.ended.add(f.key, f.born)
+		t.tellEnded(*f)
 	case e.Original != f.key || isFresh(e) && !isClosed(e):
 		// A newer connection has the tuple. It will be shared in its turn.
 	case t.r.isSteered(e) && !isClosed(e) && translationOf(e) == f.translation:
@@ -106,6 +113,13 @@ func (t *table) mergeOpen(f *flow, e *conntrack.Entry, rec *record) {
 		t.batch.Delete(e)
 		t.install(f)
 	}
+}
+
+// endedBeforeCopy reports whether a young flow moved here and closed, which its first edge cannot know.
+// An earlier connection on the tuple has shown its handshake here, or left a tombstone, or is long over.
+func (t *table) endedBeforeCopy(f *flow, e *conntrack.Entry) bool {
+	return e.Original == f.key && t.r.isSteered(e) && isClosed(e) && translationOf(e) == f.translation &&
+		!isFresh(e) && factsOf(e).has(moved) && t.ended.bornOf(f.key) < 0 && closedBy(e) > birth(time.Now().Add(-copyDelay).UnixMilli())
 }
 
 // mergeKnown settles between the local flow and an announced one with the same tuple.

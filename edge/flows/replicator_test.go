@@ -132,6 +132,33 @@ func TestAFlowThatEndsElsewhereEndsEverywhere(t *testing.T) {
 	awaitEnd(missed.key, a, b, c)
 }
 
+func TestAFlowThatEndsElsewhereBeforeItsCopyComes(t *testing.T) {
+	nodes := newNodes(t, 3)
+	a, b, c := nodes[0], nodes[1], nodes[2]
+	start(nodes...)
+	// The entry that b holds on the tuple of a new connection through a.
+	connectAfter := func(port uint16, flags conntrack.TCPFlags, closedFor time.Duration) conntrack.Tuple {
+		key := conntrack.Tuple{Protocol: plan.TCP, Source: netip.AddrPortFrom(client, port), Destination: service}
+		e := (&flow{key: key, translation: translation{pod: pod, clientPort: port}, lease: timeWaitTimeout - closedFor, facts: proven}).entry(testMarks)
+		e.State, e.Flags = conntrack.TimeWait, [2]conntrack.TCPFlags{flags, flags}
+		b.create(e)
+		return a.connect(service, port).key
+	}
+	const midStream, withHandshake = conntrack.SentACK | conntrack.Liberal, conntrack.SentACK | conntrack.WindowScale
+	ended := connectAfter(20000, midStream, 0)
+	reused := []conntrack.Tuple{connectAfter(20001, midStream, time.Minute), connectAfter(20002, withHandshake, 0)}
+	settle(a, b, c)
+
+	awaitEnd(ended, a, b, c)
+	for _, key := range reused {
+		for _, n := range nodes {
+			if e := n.entry(key); e == nil || e.State != conntrack.Established {
+				t.Errorf("%s holds the new connection from a reused port as %+v", n.peer.Name, e)
+			}
+		}
+	}
+}
+
 func TestAFlowThatEndsWhileItsAgentIsDownIsNotBroughtBack(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]

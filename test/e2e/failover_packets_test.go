@@ -166,15 +166,7 @@ func (s *failoverScene) resets(t *testing.T) {
 	if err := errors.Join(ended.Conn.(*net.TCPConn).SetLinger(0), ended.Close()); err != nil {
 		t.Fatal(err)
 	}
-	for _, edge := range s.Edges() {
-		lab.Eventually(t, edge.Name+" forgets the connection that was reset", func() error {
-			out, err := edge.Try("conntrack", "-L", "-p", "tcp", "--state", "ESTABLISHED", "-d", to.Addr().String(), "--sport", "20011")
-			if err == nil && out != "" {
-				err = fmt.Errorf("it holds %s", out)
-			}
-			return err
-		})
-	}
+	s.awaitForgotten(t, to, 20011)
 	s.awaitCopies(t, attacked.LocalAddr().String(), to, s.Edges()...)
 	attacked.mustEcho(t)
 }
@@ -196,6 +188,39 @@ func (s *failoverScene) reusedPort(t *testing.T) {
 	s.Host("edge2").Run(t, "conntrack", "-D", "-p", "tcp", "--sport", "20021")
 
 	mustOpenEcho(t, s.Client, request).mustEcho(t)
+}
+
+// youngFlowEnds leaves the first edge with an entry that has seen only the handshake.
+func (s *failoverScene) youngFlowEnds(t *testing.T) {
+	const port = 20041
+	to, selector := s.services[0].Port(80), fmt.Sprint("sport ", port)
+	s.sendVia(t, selector, s.Host("edge1"))
+	conn, err := s.Client.Open(lab.Requests{To: to, FromPort: port})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.sendVia(t, selector, s.Host("edge2"))
+	_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+	_, _ = io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n") // the read fails too
+	_, err = io.ReadAll(conn)
+	if err := errors.Join(err, conn.Close()); err != nil {
+		t.Fatal(err)
+	}
+	s.awaitReplicated(t)
+	s.awaitForgotten(t, to, port)
+}
+
+func (s *failoverScene) awaitForgotten(t *testing.T, to netip.AddrPort, fromPort uint16) {
+	t.Helper()
+	for _, edge := range s.Edges() {
+		lab.Eventually(t, edge.Name+" forgets the connection that has ended", func() error {
+			out, err := edge.Try("conntrack", "-L", "-p", "tcp", "--state", "ESTABLISHED", "-d", to.Addr().String(), "--sport", fmt.Sprint(fromPort))
+			if err == nil && out != "" {
+				err = fmt.Errorf("it holds %s", out)
+			}
+			return err
+		})
+	}
 }
 
 func (s *failoverScene) youngFlowMoves(t *testing.T) {

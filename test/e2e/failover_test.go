@@ -42,6 +42,7 @@ func TestFailover(t *testing.T) {
 				{"a reset ends a moved flow, unless it is forged", s.resets},
 				{"a port is reused to a pod on an edge", s.reusedPort},
 				{"a young flow moves to or from its pod's edge", s.youngFlowMoves},
+				{"a young flow moves and ends", s.youngFlowEnds},
 				{"the key is rotated", s.rotateKey},
 				{"a third edge joins", s.joiningEdge},
 				{"nodes change their transport", s.changeTransport},

@@ -26,6 +26,8 @@ const (
 	Datagrams Habit = "datagrams" // like Talk over UDP; broken if another pod answers
 )
 
+var errSilent = errors.New("silent")
+
 // Held is a set of open connections.
 type Held struct {
 	conns  []*heldConn
@@ -200,16 +202,19 @@ func (h *Held) Check(limit time.Duration) Replies {
 		for i, c := range h.conns {
 			rounds, err := c.progress()
 			if err == nil && rounds < goals[i] {
-				err = errors.New("silent")
+				err = errSilent
 				waiting = waiting || time.Now().Before(deadline)
 				select {
 				case c.wake <- struct{}{}:
 				default:
 				}
 			}
-			if replies[i].Err = err; err != nil {
-				replies[i].Err = fmt.Errorf("%s connection from %s to %s: %w", c.habit, c.LocalAddr(), c.first.Pod, err)
-			}
+			replies[i].Err = err
+		}
+	}
+	for i, c := range h.conns {
+		if err := replies[i].Err; err != nil {
+			replies[i].Err = fmt.Errorf("%s connection from %s to %s: %w", c.habit, c.LocalAddr(), c.first.Pod, err)
 		}
 	}
 	return replies

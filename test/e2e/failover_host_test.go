@@ -138,5 +138,6 @@ func (s *failoverScene) flushedRuleset(t *testing.T) {
 	}
 	s.awaitRoutes(t, s.Edges()...)
 	s.awaitPods(t)
+	awaitClientAddress(t, s.Lab, s.services[0].Addrs) // the CNI's rule may have come after the repair, and needs another
 	s.servesNew(t)
 }

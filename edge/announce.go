@@ -43,10 +43,7 @@ type holdBack struct {
 	phase        leavePhase
 }
 
-func (n *Node) isEdge() bool {
-	tunnel := n.cluster.Plan().Routes.Tunnel
-	return tunnel != nil && tunnel.Edge
-}
+func (n *Node) isEdge() bool { return n.cluster.Plan().Routes.Tunnel.OnEdge() }
 
 // withdrawUnserved takes back what the new plan drops, before its rules go.
 func (n *Node) withdrawUnserved() {

@@ -29,7 +29,7 @@ func kernel(input Input) Result {
 	if lacks.SYNProxy {
 		missing = append(missing, "nft_synproxy on Linux 5.18, which limits.synProxy needs")
 	}
-	if len(missing) == 0 || input.Tunnel == nil || !input.Tunnel.Edge {
+	if len(missing) == 0 || !input.Tunnel.OnEdge() {
 		return pass(Kernel, "Linux %s", release)
 	}
 	return fail(Kernel, "Linux %s lacks %s; upgrade the kernel before you use that", release, strings.Join(missing, ", and "))

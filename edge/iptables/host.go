@@ -123,11 +123,9 @@ func (h hostRules) untracking() {
 	h.chain(raw, preroutingChain, rule("-p tcp", bareSYN, proxiedSYNs.lookup()))
 }
 
-func (h hostRules) isEdge() bool { return h.Tunnel != nil && h.Tunnel.Edge }
-
 // forgetResets and noteResets are a packet's first and last rule, so no other sees the Reset mark.
 func (h hostRules) forgetResets() {
-	if h.isEdge() {
+	if h.Tunnel.OnEdge() {
 		forget := rule(flowMarked(h.Marks.Reset(), h.Marks.All()), markFlow(h.Marks.Steer(), h.Marks.All()))
 		h.chain(mangle, preroutingChain, forget)
 		h.chain(mangle, outputChain, forget)
@@ -135,7 +133,7 @@ func (h hostRules) forgetResets() {
 }
 
 func (h hostRules) noteResets() {
-	if h.isEdge() {
+	if h.Tunnel.OnEdge() {
 		note := rule("-p tcp -m tcp --tcp-flags RST RST", flowMarked(h.Marks.Steer(), h.Marks.All()), markFlow(h.Marks.Reset(), h.Marks.All()))
 		h.chain(mangle, postroutingChain, note)
 		h.chain(filter, inputChain, note)

@@ -156,7 +156,7 @@ func (b *base) noteReset() rules {
 func (b *base) forgetReset() rules { return b.swapMark("", b.host.Marks.Reset(), b.host.Marks.Steer()) }
 
 func (b *base) swapMark(match string, from, to uint32) (r rules) {
-	if b.host.Tunnel != nil && b.host.Tunnel.Edge {
+	if b.host.Tunnel.OnEdge() {
 		r.add("%sct mark & %#x == %#x ct mark set ct mark ^ %#x", match, b.host.Marks.All(), from, from^to)
 	}
 	return r

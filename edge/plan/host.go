@@ -62,7 +62,7 @@ func (p *Planner) self() *Node {
 
 func (p *Planner) updateHost(change *Change) {
 	tunnel := p.tunnel()
-	next := site{edge: tunnel != nil && tunnel.Edge, zone: p.self().Zone, addresses: p.self().Addresses, nodePorts: p.nodePortAddresses()}
+	next := site{edge: tunnel.OnEdge(), zone: p.self().Zone, addresses: p.self().Addresses, nodePorts: p.nodePortAddresses()}
 	next.exposed = next.edge && slices.ContainsFunc(p.ownRouters(), func(r *Router) bool { return r.ServiceRanges != nil })
 	for _, router := range p.routers {
 		next.reachable = next.reachable || router.ServiceRanges != nil
@@ -150,6 +150,9 @@ func (p *Planner) MarkError() error {
 	}
 	return nil
 }
+
+// OnEdge reports whether the node is an edge. One with no tunnel is not.
+func (t *Tunnel) OnEdge() bool { return t != nil && t.Edge }
 
 // Peer returns the named peer.
 func (t *Tunnel) Peer(name NodeName) (Peer, bool) {

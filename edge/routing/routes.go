@@ -24,7 +24,7 @@ func returnTable(id plan.EdgeID) int { return SteerTable + int(id) }
 
 func tables(routes *plan.Routes) []int {
 	var all []int
-	if routes.Tunnel != nil && routes.Tunnel.Edge {
+	if routes.Tunnel.OnEdge() {
 		all = append(all, SteerTable)
 	}
 	for _, id := range slices.Sorted(maps.Keys(routes.Return)) {

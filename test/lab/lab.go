@@ -210,16 +210,21 @@ func Eventually(t T, what string, check func() error) {
 	Within(t, Patience, what, check)
 }
 
-// Within is Eventually with a deadline of the caller's.
+// Within is Eventually with a deadline of the caller's. It logs a long wait, which on a slower machine would fail.
 func Within(t T, limit time.Duration, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(limit)
+	start := time.Now()
+	var last error
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		err := check()
+		waited := time.Since(start)
 		if err == nil {
+			if last != nil && waited > limit/4 {
+				t.Logf("slow: waited %v of %v until %s; the last try gave: %v", waited.Round(time.Second), limit, what, last)
+			}
 			return
 		}
-		if time.Now().After(deadline) {
+		if last = err; waited > limit {
 			t.Fatalf("waited %v until %s: %v", limit, what, err)
 		}
 		time.Sleep(pause)

@@ -87,8 +87,7 @@ func newProxyScene(t *testing.T) *proxyScene {
 	})
 	s := &proxyScene{Lab: l, node: l.Host("worker1"), services: map[string]*lab.Service{}}
 	s.agentArgs = slices.Clone(s.node.Agent.Args)
-	var node corev1.Node
-	l.Update(t, s.node.Name, &node, func() { node.Labels[corev1.LabelTopologyZone] = proxyZone })
+	s.setZone(t, proxyZone)
 
 	senders := l.Pods(t, "senders", lab.Placement{"worker1": 1, "worker2": 1}).Pods()
 	s.pod, s.farPod = senders[0], senders[1]
@@ -113,12 +112,20 @@ func newProxyScene(t *testing.T) *proxyScene {
 	return s
 }
 
+func (s *proxyScene) setZone(t *testing.T, zone string) {
+	var node corev1.Node
+	s.Update(t, s.node.Name, &node, func() { node.Labels[corev1.LabelTopologyZone] = zone })
+}
+
 // start runs a proxy on the node until the test ends.
 func (s *proxyScene) start(t *testing.T, p serviceProxy, flags proxyFlags) {
 	args := flags.args(p, s.node)
 	process := s.node.Agent
 	if p.kubeProxy {
+		// kube-proxy 1.34 can miss the zone that its Node has at the start, but not a change.
+		s.setZone(t, "elsewhere")
 		process = s.node.StartKubeProxy(t, p.mode, append(args, "--iptables-min-sync-period=0s")...)
+		s.setZone(t, proxyZone)
 	} else {
 		if p.legacy && flags == byClusterCIDR {
 			s.node.Run(t, "iptables-legacy", "-w", "-t", "mangle", "-N", "KUBE-IPTABLES-HINT")

@@ -58,7 +58,9 @@ func (h *Host) Namespace() string { return NamespaceOf(h.lab.Options.Name, h.Nam
 func (l *Lab) addHost(t T, name string) *Host {
 	t.Helper()
 	h := &Host{Name: name, lab: l}
-	_, err := output(exec.Command("ip", "netns", "add", h.Namespace()))
+	add := exec.Command("ip", "netns", "add", h.Namespace())
+	add.ExtraFiles = []*os.File{l.lifeline} // or, if the owner dies now, it could finish after the reaper
+	_, err := output(add)
 	must(t, err)
 	l.mu.Lock()
 	l.hosts = append(l.hosts, h)

@@ -104,6 +104,8 @@ type Lab struct {
 
 	certificate []byte
 	lastPort    atomic.Uint32
+	// lifeline holds the reaper back while any process has it open.
+	lifeline *os.File
 
 	mu        sync.Mutex
 	hosts     []*Host
@@ -118,7 +120,7 @@ func Start(t T, options Options) *Lab {
 	options.setDefaults()
 	must(t, CheckMachine())
 	l := &Lab{Options: options, Dir: Dir(options.Name), services: map[client.ObjectKey]*Service{}}
-	release, err := claim(options.Name)
+	release, err := l.claim()
 	must(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -42,16 +42,19 @@ func init() {
 	os.Exit(0)
 }
 
-// claim reserves a lab's name and starts its reaper. release removes the lab.
-func claim(name string) (release func() error, err error) {
+// claim reserves the lab's name and starts its reaper. release removes the lab.
+func (l *Lab) claim() (release func() error, err error) {
+	name := l.Options.Name
 	if err := os.Mkdir(Dir(name), 0o755); err != nil {
 		return nil, fmt.Errorf("lab %s cannot start: %w", name, err)
 	}
 	reaper := exec.Command("/proc/self/exe")
 	reaper.Env = append(os.Environ(), reaperVariable+"="+name)
 	reaper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	lifeline, err := reaper.StdinPipe()
+	reapersEnd, lifeline, err := os.Pipe()
 	if err == nil {
+		defer reapersEnd.Close()
+		reaper.Stdin, l.lifeline = reapersEnd, lifeline
 		err = reaper.Start()
 	}
 	if err != nil {

@@ -24,6 +24,7 @@ func TestMain(m *testing.M) { isolate.Main(m) }
 // kernel then holds, as its own tools print it, must be what a first start writes.
 func TestHistoryLeavesNoTrace(t *testing.T) {
 	run(t, "ip", "link", "add", plan.TunnelDevice, "type", "veth", "peer", "name", plan.LoopOut)
+	defer run(t, "ip", "link", "delete", plan.TunnelDevice)
 	for _, variant := range []string{"", "nft", "legacy"} {
 		kind := kernel{variant}
 		t.Run(kind.String(), func(t *testing.T) {

@@ -85,6 +85,7 @@ func mustSync(t *testing.T, r *Router, routes *plan.Routes) bool {
 
 func TestRouter(t *testing.T) {
 	shell(t, "ip link add eth0 type veth peer name wire; ip address add 10.0.0.1/24 dev eth0; ip link set wire up; ip link set eth0 up; ip route add blackhole 192.0.2.0/24 table 84")
+	defer shell(t, "ip link delete eth0; ip route flush table 84")
 	untouched := state(t)
 	r, routes := newRouter(t), edgeRoutes()
 	mustSync(t, r, routes)

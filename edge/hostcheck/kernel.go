@@ -27,7 +27,7 @@ func kernel(input Input) Result {
 		missing = append(missing, "a multipath hash seed (Linux 6.11), with which edges choose alike in mode Direct")
 	}
 	if lacks.SYNProxy {
-		missing = append(missing, "nft_synproxy on Linux 5.18, which limits.synProxy needs")
+		missing = append(missing, "nft_synproxy and nft_dup_ipv4 on Linux 5.18, which limits.synProxy needs")
 	}
 	if len(missing) == 0 || !input.Tunnel.OnEdge() {
 		return pass(Kernel, "Linux %s", release)

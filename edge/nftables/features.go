@@ -28,7 +28,7 @@ var (
 		{"rate limits (nft_limit)", filterHook, "limit rate over 1/second"},
 		{"connection limits (nft_connlimit)", filterHook, "ct count over 1"},
 	}
-	synProxy   = feature{"a SYN proxy (nft_synproxy)", filterHook, stripTimestamp + " meta l4proto tcp synproxy mss 1400 wscale 7"}
+	synProxy   = feature{"a SYN proxy (nft_synproxy, nft_dup_ipv4)", filterHook, stripTimestamp + " dup to ip daddr meta l4proto tcp synproxy mss 1400 wscale 7"}
 	egressHook = feature{"the egress hook", hook{knftables.FilterType, knftables.EgressHook, 0, "lo"}, `fwd to "lo"`}
 )
 

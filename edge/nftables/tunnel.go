@@ -162,6 +162,19 @@ func (b *base) swapMark(match string, from, to uint32) (r rules) {
 	return r
 }
 
+// bypassSYNProxy sends a pod's SYN-ACK or reset on untracked. The proxy's hook takes every entry made over
+// netlink, so every copy, for its own: it would swallow the answer to a reused port, and renumber a reset.
+func (b *base) bypassSYNProxy() (r rules) {
+	if !b.uses(b.synProxied) {
+		return nil
+	}
+	const assured, renumbered = 0x4, 0x40 // nft 1.0.6 has no name for the second, which the proxy's own flows have
+	marks := b.host.Marks
+	r.add("tcp flags & (syn | rst) != 0 ct direction reply ct status & %#x == %#x ct mark & %#x { %#x, %#x } dup to %s daddr drop",
+		assured|renumbered, assured, marks.All(), marks.Steer(), marks.Reset(), b.ip)
+	return r
+}
+
 func (b *base) addLeaving() {
 	marks := b.host.Marks
 	r := b.noteReset()
@@ -176,6 +189,7 @@ func (b *base) addLeaving() {
 	}
 	b.chain("syn_leaving", clamp)
 	r.add("tcp flags & syn == syn jump syn_leaving")
+	r = append(r, b.bypassSYNProxy()...)
 	// An outer packet inherits the mark, and would follow the inner one's route.
 	unmark := fmt.Sprintf("meta mark set meta mark & %#x", ^marks.Mask)
 	r.add("%s %s accept", toDevices, unmark)

@@ -55,7 +55,7 @@ func (c *Config) refusal(service *EdgeService, asEdge bool) string {
 	case c.Dataplane == IPTables && service.Mode == ModeDirect && asEdge:
 		return "iptables cannot pin flows, which mode Direct needs on an edge" + mend + ", or use mode DNAT"
 	case c.Lacks.SYNProxy && service.Limits.SYNProxy && asEdge:
-		return "a SYN proxy needs Linux 5.18 with the module nft_synproxy; provide them, or remove limits.synProxy"
+		return "a SYN proxy needs Linux 5.18 with the modules nft_synproxy and nft_dup_ipv4; provide them, or remove limits.synProxy"
 	}
 	return ""
 }

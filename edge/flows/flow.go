@@ -128,8 +128,11 @@ func isClosed(e *conntrack.Entry) bool {
 // closedBy dates a closed entry, at most a second late, by what is left of the kernel's default timeout for its state.
 func closedBy(e *conntrack.Entry) birth {
 	full := timeWaitTimeout
-	if e.State == conntrack.Closed {
+	switch e.State {
+	case conntrack.Closed:
 		full = resetTimeout
+	case conntrack.LastAck:
+		full = lastACKTimeout
 	}
 	return birth(time.Now().Add(min(e.Timeout+time.Second-full, 0)).UnixMilli())
 }

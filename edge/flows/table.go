@@ -18,6 +18,8 @@ const (
 	timeoutSlack = 3 * time.Second
 	// resetTimeout is what the kernel leaves an entry that a reset has closed.
 	resetTimeout = 10 * time.Second
+	// lastACKTimeout is for one that missed the last ACK, as it does where the pod is on this edge and the client on another.
+	lastACKTimeout = 30 * time.Second
 	// timeWaitTimeout is the longest that it leaves any closed entry.
 	timeWaitTimeout = 2 * time.Minute
 	// unackedTimeout is the kernel's for a connection with unacknowledged data.

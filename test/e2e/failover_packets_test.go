@@ -83,6 +83,13 @@ func (c *echoConn) mustEcho(t *testing.T) {
 	}
 }
 
+func (c *echoConn) mustReset(t *testing.T) {
+	t.Helper()
+	if err := errors.Join(c.Conn.(*net.TCPConn).SetLinger(0), c.Close()); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func (s *failoverScene) tooBigAtEachEdge(t *testing.T) {
 	var conns []*echoConn
 	for _, service := range s.modes() {
@@ -163,9 +170,7 @@ func (s *failoverScene) resets(t *testing.T) {
 		s.Client.SendRaw(t, lab.Packet{From: from, To: to, Protocol: unix.IPPROTO_TCP, Flags: lab.RST, Seq: seq + 1}.Bytes())
 	}
 	attacked.mustEcho(t)
-	if err := errors.Join(ended.Conn.(*net.TCPConn).SetLinger(0), ended.Close()); err != nil {
-		t.Fatal(err)
-	}
+	ended.mustReset(t)
 	s.awaitForgotten(t, to, 20011)
 	s.awaitCopies(t, attacked.LocalAddr().String(), to, s.Edges()...)
 	attacked.mustEcho(t)

@@ -3,7 +3,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -39,9 +38,7 @@ func TestCopiesBesideSYNProxy(t *testing.T) {
 			request := lab.Requests{To: lab.At(addr, 80), FromPort: 20051}
 			old := openCopied(t, request)
 			defer dropOnArrival(t, second, fmt.Sprint("tcp dport ", replicationPort))()
-			if err := errors.Join(old.Conn.(*net.TCPConn).SetLinger(0), old.Close()); err != nil {
-				t.Fatal(err)
-			}
+			old.mustReset(t)
 			routeTo(t, addr, second)
 			mustOpenEcho(t, s.Client, request).mustEcho(t)
 		})

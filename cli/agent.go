@@ -15,7 +15,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/agent"
 	"github.com/edgelb/edgelb/edge"
-	"github.com/edgelb/edgelb/edge/routing"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
 )
 
 const defaultSysctlRoot = "/proc/sys/net"

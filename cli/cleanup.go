@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/edgelb/edgelb/edge"
-	"github.com/edgelb/edgelb/edge/routing"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
 )
 
 func init() { subcommands = append(subcommands, newCleanup) }

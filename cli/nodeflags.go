@@ -11,7 +11,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 const transportTunnel = "tunnel"
@@ -23,13 +23,13 @@ type markFlags struct {
 }
 
 func (m *markFlags) register(flags *pflag.FlagSet) {
-	flags.Uint32Var(&m.mask, "mark-mask", plan.DefaultMarkMask, "adjacent mark bits that edgelb owns, such as 0x3f; n bits allow 2^n-2 edges")
-	flags.IntVar(&m.masqueradeBit, "masquerade-bit", plan.DefaultMasqueradeBit, "conntrack mark bit, 0-31, for flows to masquerade")
-	flags.IntVar(&m.ownerBit, "owner-bit", plan.DefaultOwnerBit, "packet and conntrack mark bit, 0-31, that tells edgelb's marks from other programs'")
+	flags.Uint32Var(&m.mask, "mark-mask", model.DefaultMarkMask, "adjacent mark bits that edgelb owns, such as 0x3f; n bits allow 2^n-2 edges")
+	flags.IntVar(&m.masqueradeBit, "masquerade-bit", model.DefaultMasqueradeBit, "conntrack mark bit, 0-31, for flows to masquerade")
+	flags.IntVar(&m.ownerBit, "owner-bit", model.DefaultOwnerBit, "packet and conntrack mark bit, 0-31, that tells edgelb's marks from other programs'")
 }
 
-func (m *markFlags) marks() (plan.Marks, error) {
-	marks, err := plan.NewMarks(m.mask, m.masqueradeBit)
+func (m *markFlags) marks() (model.Marks, error) {
+	marks, err := model.NewMarks(m.mask, m.masqueradeBit)
 	if err != nil {
 		return marks, fmt.Errorf("--mark-mask and --masquerade-bit: %w", err)
 	}
@@ -42,7 +42,7 @@ func (m *markFlags) marks() (plan.Marks, error) {
 // planFlags are the flags that shape a node's plan.
 type planFlags struct {
 	markFlags
-	config               plan.Config
+	config               model.Config
 	dataplane, transport string
 	serviceCIDRs         []netip.Prefix
 	class                loadbalancer.Class
@@ -50,7 +50,7 @@ type planFlags struct {
 
 func (p *planFlags) register(flags *pflag.FlagSet) {
 	p.markFlags.register(flags)
-	flags.StringVar(&p.dataplane, "dataplane", string(plan.NFTables), "back end: nftables or iptables")
+	flags.StringVar(&p.dataplane, "dataplane", string(model.NFTables), "back end: nftables or iptables")
 	flags.StringVar(&p.transport, "transport", transportTunnel, "tunnel, or native: no encapsulation between nodes that share a link")
 	flags.BoolVar(&p.config.ServiceProxy, "service-proxy", true, "serve ClusterIPs and node ports; turn off beside kube-proxy")
 	flags.BoolVar(&p.config.MasqueradeAll, "masquerade-all", false, "masquerade all traffic to ClusterIPs")
@@ -64,12 +64,12 @@ func (p *planFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&p.class.Classless, "serve-classless", false, "also serve LoadBalancer Services that name no class")
 }
 
-func (p *planFlags) planConfig(node string) (plan.Config, error) {
+func (p *planFlags) planConfig(node string) (model.Config, error) {
 	config := p.config
-	config.Node, config.Dataplane, config.Native = plan.NodeName(node), plan.Dataplane(p.dataplane), p.transport == convert.TransportNative
+	config.Node, config.Dataplane, config.Native = model.NodeName(node), model.Dataplane(p.dataplane), p.transport == convert.TransportNative
 	var err error
 	switch {
-	case config.Dataplane != plan.NFTables && config.Dataplane != plan.IPTables:
+	case config.Dataplane != model.NFTables && config.Dataplane != model.IPTables:
 		err = fmt.Errorf("--dataplane is %q; use nftables or iptables", p.dataplane)
 	case !config.Native && p.transport != transportTunnel:
 		err = fmt.Errorf("--transport is %q; use tunnel or native", p.transport)

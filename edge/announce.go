@@ -6,7 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/bgp"
+	"github.com/edgelb/edgelb/edge/announce/bgp"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -29,7 +30,7 @@ type announcer struct {
 	// held is what the last announcement was held back by.
 	held holdBack
 
-	forwarding       map[plan.Family]bool
+	forwarding       map[model.Family]bool
 	keys             [][]byte
 	replicationStale bool
 }
@@ -63,7 +64,7 @@ func (n *Node) announce(change plan.Change, now time.Time) {
 	if a.stale {
 		previous := a.programmed
 		a.programmed = slices.DeleteFunc(n.cluster.Served(), func(address netip.Addr) bool {
-			return !k.forwarding[plan.FamilyOf(address)] || k.err != nil && !containsSorted(previous, address)
+			return !k.forwarding[model.FamilyOf(address)] || k.err != nil && !containsSorted(previous, address)
 		})
 	}
 	if !n.isEdge() {
@@ -120,9 +121,9 @@ func (n *Node) tellRouters(held holdBack) {
 	sessions := n.cluster.Sessions(withdrawal)
 	a.leaving.kept = nil
 	for i := range sessions {
-		sessions[i].Routes = slices.DeleteFunc(sessions[i].Routes, func(route plan.Route) bool {
+		sessions[i].Routes = slices.DeleteFunc(sessions[i].Routes, func(route model.Route) bool {
 			address := route.Prefix.Addr()
-			return held.all || !a.forwarding[plan.FamilyOf(address)] ||
+			return held.all || !a.forwarding[model.FamilyOf(address)] ||
 				held.unprogrammed && route.Prefix.IsSingleIP() && containsSorted(served, address) && !containsSorted(a.programmed, address)
 		})
 		if len(sessions[i].Routes) > len(a.leaving.kept) {

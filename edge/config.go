@@ -9,17 +9,17 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/flows"
-	"github.com/edgelb/edgelb/edge/iptables"
-	"github.com/edgelb/edgelb/edge/nftables"
-	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/routing"
+	"github.com/edgelb/edgelb/edge/dataplane/iptables"
+	"github.com/edgelb/edgelb/edge/dataplane/nftables"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/replica"
 )
 
 // Config holds a node's settings. New fills in Plan.Families and Plan.Lacks.
 type Config struct {
 	Log     *slog.Logger
-	Plan    plan.Config
+	Plan    model.Config
 	Sysctls routing.Sysctls
 	// ReplicationPort is zero if flows are not replicated.
 	ReplicationPort uint16
@@ -62,7 +62,7 @@ func (c Conntrack) apply(log *slog.Logger, sysctls routing.Sysctls) {
 func (n *Node) openBackend(ctx context.Context) error {
 	config := &n.config.Plan
 	switch config.Dataplane {
-	case plan.NFTables:
+	case model.NFTables:
 		backend, err := nftables.New(ctx, n.log)
 		if err != nil {
 			return err
@@ -72,7 +72,7 @@ func (n *Node) openBackend(ctx context.Context) error {
 		n.forwardAccept, err = iptables.NewForwardAccept(ctx, n.log, config.Families, config.Marks)
 		n.removeOtherBackend = func(ctx context.Context) error { return iptables.Cleanup(ctx, true) }
 		return err
-	case plan.IPTables:
+	case model.IPTables:
 		backend, err := iptables.New(ctx, n.log, config.Families)
 		if err != nil {
 			return err
@@ -85,12 +85,12 @@ func (n *Node) openBackend(ctx context.Context) error {
 	return fmt.Errorf("unknown back end %q; use nftables or iptables", config.Dataplane)
 }
 
-func (n *Node) setGaps(gaps []plan.Gap) {
+func (n *Node) setGaps(gaps []model.Gap) {
 	config := &n.config.Plan
 	config.Lacks.Features = gaps
-	_, config.Lacks.EgressHook = config.Lacks.Of(plan.IPv4, plan.FeaturePins)
-	if _, lost := config.Lacks.Of(plan.IPv6, plan.FeatureFamily); lost {
-		config.Families = []plan.Family{plan.IPv4}
+	_, config.Lacks.EgressHook = config.Lacks.Of(model.IPv4, model.FeaturePins)
+	if _, lost := config.Lacks.Of(model.IPv6, model.FeatureFamily); lost {
+		config.Families = []model.Family{model.IPv4}
 	}
 	for _, gap := range gaps {
 		n.log.Warn("the kernel lacks a feature; going on without it", "feature", gap.Feature, "family", gap.Family, "needs", gap.Needs)
@@ -98,8 +98,8 @@ func (n *Node) setGaps(gaps []plan.Gap) {
 }
 
 // Cleanup removes all that edgelb has put on this node. The agent must not be running.
-func Cleanup(ctx context.Context, sysctls routing.Sysctls, marks plan.Marks) error {
+func Cleanup(ctx context.Context, sysctls routing.Sysctls, marks model.Marks) error {
 	err := errors.Join(nftables.Cleanup(), iptables.Cleanup(ctx, false), routing.Cleanup(sysctls))
-	_, flowsErr := flows.Cleanup(marks)
+	_, flowsErr := replica.Cleanup(marks)
 	return errors.Join(err, flowsErr)
 }

@@ -7,7 +7,7 @@ import (
 
 	"go4.org/netipx"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 const (
@@ -26,7 +26,7 @@ type EdgeReport struct {
 	Withdrawn bool
 	CutOff    bool
 	// Unreachable are the nodes that do not answer its probes.
-	Unreachable []plan.NodeName
+	Unreachable []model.NodeName
 	// Announced holds the service addresses that its routers have from it.
 	Announced *netipx.IPSet
 	// HasRoutes is true if a router has any route from it.
@@ -59,7 +59,7 @@ type leaving struct {
 	phase                   leavePhase
 	drainSince, cutOffSince time.Time
 	// kept are the routes that it still announces.
-	kept []plan.Route
+	kept []model.Route
 	// stepped is false until the first step.
 	stepped bool
 }
@@ -99,7 +99,7 @@ func since(began time.Time, holds bool, now time.Time) time.Time {
 }
 
 // othersServe returns the test of whether a leaving edge may withdraw a prefix.
-func othersServe(self plan.NodeName, edges map[plan.NodeName]EdgeReport, dead map[plan.NodeName]bool, phase leavePhase) func(netip.Prefix) bool {
+func othersServe(self model.NodeName, edges map[model.NodeName]EdgeReport, dead map[model.NodeName]bool, phase leavePhase) func(netip.Prefix) bool {
 	return func(prefix netip.Prefix) bool {
 		for name, other := range edges {
 			if name == self || other.CutOff || !other.announces(prefix) {

@@ -7,7 +7,7 @@ import (
 
 	"go4.org/netipx"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 func TestLeavingPhases(t *testing.T) {
@@ -56,7 +56,7 @@ func TestOthersServe(t *testing.T) {
 	}
 	for _, c := range []struct {
 		name   string
-		other  plan.NodeName
+		other  model.NodeName
 		report EdgeReport
 		dead   bool
 		phase  leavePhase
@@ -70,8 +70,8 @@ func TestOthersServe(t *testing.T) {
 		{"both drain, and this one is first", "z", EdgeReport{Announced: announced, Drain: true}, false, phaseDrained, true},
 		{"both drain, and this one is last", "a", EdgeReport{Announced: announced, Drain: true}, false, phaseDrained, false},
 	} {
-		edges := map[plan.NodeName]EdgeReport{"m": {Announced: announced}, c.other: c.report}
-		if got := othersServe("m", edges, map[plan.NodeName]bool{c.other: c.dead}, c.phase)(prefix); got != c.want {
+		edges := map[model.NodeName]EdgeReport{"m": {Announced: announced}, c.other: c.report}
+		if got := othersServe("m", edges, map[model.NodeName]bool{c.other: c.dead}, c.phase)(prefix); got != c.want {
 			t.Errorf("%s: may withdraw = %t", c.name, got)
 		}
 	}

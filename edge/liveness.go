@@ -3,14 +3,14 @@ package edge
 import (
 	"slices"
 
-	"github.com/edgelb/edgelb/edge/bgp"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/announce/bgp"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // liveness is what a node concludes from its probes.
 type liveness struct {
 	// silent are the nodes that answer no probe, out of probed.
-	silent map[plan.NodeName]bool
+	silent map[model.NodeName]bool
 	probed int
 	// hadSession is set once a router has been reached, and alone while neither routers nor nodes are.
 	hadSession, alone bool
@@ -18,7 +18,7 @@ type liveness struct {
 
 // dead returns the nodes to send nothing to. If several are probed and none
 // answers, the fault is more likely here or with the probes, and none is blamed.
-func (l *liveness) dead() map[plan.NodeName]bool {
+func (l *liveness) dead() map[model.NodeName]bool {
 	if l.probed > 1 && len(l.silent) >= l.probed {
 		return nil
 	}
@@ -35,16 +35,16 @@ func (l *liveness) stepAlone(sessions []bgp.SessionStatus) (returned bool) {
 }
 
 // cutOff reports whether an edge reaches none of the other nodes among those with endpoints.
-func (l *liveness) cutOff(self plan.NodeName, withEndpoints []plan.NodeName, edges map[plan.NodeName]EdgeReport) bool {
-	lost := slices.DeleteFunc(slices.Clone(withEndpoints), func(name plan.NodeName) bool { return name == self })
-	if len(lost) == 0 || slices.ContainsFunc(lost, func(name plan.NodeName) bool { return !l.silent[name] }) {
+func (l *liveness) cutOff(self model.NodeName, withEndpoints []model.NodeName, edges map[model.NodeName]EdgeReport) bool {
+	lost := slices.DeleteFunc(slices.Clone(withEndpoints), func(name model.NodeName) bool { return name == self })
+	if len(lost) == 0 || slices.ContainsFunc(lost, func(name model.NodeName) bool { return !l.silent[name] }) {
 		return false
 	}
 	// An edge that has lost this one tells where the fault lies by whom it still reaches.
 	var faultIsHere, faultIsGeneral bool
 	for name, other := range edges {
 		if name != self && slices.Contains(other.Unreachable, self) {
-			reaches := slices.ContainsFunc(lost, func(node plan.NodeName) bool { return node != name && !slices.Contains(other.Unreachable, node) })
+			reaches := slices.ContainsFunc(lost, func(node model.NodeName) bool { return node != name && !slices.Contains(other.Unreachable, node) })
 			faultIsHere, faultIsGeneral = faultIsHere || reaches, faultIsGeneral || !reaches && len(lost) > 1
 		}
 	}

@@ -4,13 +4,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 func TestCutOff(t *testing.T) {
-	names := func(list string) (names []plan.NodeName) {
+	names := func(list string) (names []model.NodeName) {
 		for name := range strings.FieldsSeq(list) {
-			names = append(names, plan.NodeName(name))
+			names = append(names, model.NodeName(name))
 		}
 		return names
 	}
@@ -29,11 +29,11 @@ func TestCutOff(t *testing.T) {
 		{"every probe fails, with pods on edges", "self other w1", "w1 other", "self w1", false},
 		{"only its own pods", "self", "other", "self", false},
 	} {
-		l := liveness{silent: map[plan.NodeName]bool{}}
+		l := liveness{silent: map[model.NodeName]bool{}}
 		for _, name := range names(c.silent) {
 			l.silent[name] = true
 		}
-		edges := map[plan.NodeName]EdgeReport{"self": {}, "other": {Unreachable: names(c.otherEdgeMisses)}}
+		edges := map[model.NodeName]EdgeReport{"self": {}, "other": {Unreachable: names(c.otherEdgeMisses)}}
 		if got := l.cutOff("self", names(c.pods), edges); got != c.want {
 			t.Errorf("%s: cut off = %t", c.name, got)
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/edgelb/edgelb/edge/dataplane"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // scrapeWait bounds how long a scrape waits for the round in progress.
@@ -137,8 +137,8 @@ type serviceTraffic struct {
 }
 
 func (m *metrics) collectServices(s samples) {
-	var traffic map[plan.Owner]*serviceTraffic
-	var endpoints map[plan.Owner]int
+	var traffic map[model.Owner]*serviceTraffic
+	var endpoints map[model.Owner]int
 	done := make(chan struct{})
 	select {
 	case m.node.calls <- func() { traffic, endpoints = m.node.traffic(), m.node.cluster.EndpointCounts(); close(done) }:
@@ -166,14 +166,14 @@ func (m *metrics) collectServices(s samples) {
 	}
 }
 
-func (n *Node) traffic() map[plan.Owner]*serviceTraffic {
+func (n *Node) traffic() map[model.Owner]*serviceTraffic {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeWait)
 	defer cancel()
 	counters, err := n.backend.Counters(ctx)
 	if err != nil {
 		n.log.Warn("could not read the services' counters", "error", err)
 	}
-	traffic := map[plan.Owner]*serviceTraffic{}
+	traffic := map[model.Owner]*serviceTraffic{}
 	for key, c := range counters {
 		frontend := n.cluster.Plan().Rules.Frontends[key]
 		if frontend == nil {
@@ -184,7 +184,7 @@ func (n *Node) traffic() map[plan.Owner]*serviceTraffic {
 			t = &serviceTraffic{}
 			traffic[frontend.Owner] = t
 		}
-		t.announced, t.limited = t.announced || frontend.Announced, t.limited || frontend.Limits != plan.Limits{}
+		t.announced, t.limited = t.announced || frontend.Announced, t.limited || frontend.Limits != model.Limits{}
 		t.Connections += c.Connections
 		t.PacketsIn, t.BytesIn = t.PacketsIn+c.PacketsIn, t.BytesIn+c.BytesIn
 		t.PacketsOut, t.BytesOut = t.PacketsOut+c.PacketsOut, t.BytesOut+c.BytesOut

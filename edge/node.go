@@ -11,16 +11,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/bgp"
+	"github.com/edgelb/edgelb/edge/announce/bgp"
 	"github.com/edgelb/edgelb/edge/cadence"
 	"github.com/edgelb/edgelb/edge/dataplane"
-	"github.com/edgelb/edgelb/edge/flows"
+	"github.com/edgelb/edgelb/edge/dataplane/iptables"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
 	"github.com/edgelb/edgelb/edge/health"
 	"github.com/edgelb/edgelb/edge/healthport"
 	"github.com/edgelb/edgelb/edge/hostcheck"
-	"github.com/edgelb/edgelb/edge/iptables"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/routing"
+	"github.com/edgelb/edgelb/edge/replica"
 )
 
 const (
@@ -34,7 +35,7 @@ const (
 type Cluster struct {
 	*plan.Planner
 	// Edges has what each edge, this one too, last reported.
-	Edges map[plan.NodeName]EdgeReport
+	Edges map[model.NodeName]EdgeReport
 	// Keys authenticate replication, the current one first.
 	Keys [][]byte
 
@@ -54,7 +55,7 @@ type Node struct {
 	speaker            *bgp.Speaker
 	prober             *health.Prober
 	checker            *health.Checker
-	replicator         *flows.Replicator
+	replicator         *replica.Replicator
 	healthPorts        healthport.Servers
 	hostChecker        hostcheck.Checker
 	metrics            *metrics
@@ -106,11 +107,11 @@ func New(ctx context.Context, config Config) (*Node, error) {
 	n.checker = health.NewChecker(n.log, n.poke)
 	n.speaker = bgp.New(bgp.Config{Log: n.log, Node: self.Node, Changed: n.poke})
 	if config.ReplicationPort != 0 {
-		n.replicator = flows.NewReplicator(flows.Config{
+		n.replicator = replica.NewReplicator(replica.Config{
 			Log: n.log, Node: self.Node, Marks: self.Marks, Port: config.ReplicationPort, Pinner: n.pinner, Changed: n.poke,
 		})
 	}
-	n.cluster = Cluster{Planner: plan.New(self), Edges: map[plan.NodeName]EdgeReport{}, revisions: revisionBook{seen: map[plan.Owner]plan.Revision{}}}
+	n.cluster = Cluster{Planner: plan.New(self), Edges: map[model.NodeName]EdgeReport{}, revisions: revisionBook{seen: map[model.Owner]model.Revision{}}}
 	n.healthPorts.Healthy = func() bool { return n.Healthy() == nil }
 	n.metrics = newMetrics(n)
 	return n, nil

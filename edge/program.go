@@ -10,10 +10,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/flows"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
 	"github.com/edgelb/edgelb/edge/hostcheck"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/routing"
+	"github.com/edgelb/edgelb/edge/replica"
 )
 
 const (
@@ -42,15 +43,15 @@ type kernelState struct {
 	noDevices error
 
 	underlay   netip.Addr
-	machine    plan.Machine
-	forwarding map[plan.Family]bool
+	machine    model.Machine
+	forwarding map[model.Family]bool
 
 	auditAt, collectAt, checkAt time.Time
 }
 
 func (n *Node) detectDrift(ctx context.Context, now time.Time) {
 	k := &n.kernel
-	k.forwarding = map[plan.Family]bool{}
+	k.forwarding = map[model.Family]bool{}
 	for _, family := range n.config.Plan.Families {
 		k.forwarding[family] = n.config.Sysctls.Forwards(family)
 	}
@@ -214,7 +215,7 @@ func (n *Node) tidy(ctx context.Context, now time.Time) {
 	k := &n.kernel
 	if k.err == nil && n.router.Lingering() && now.After(k.collectAt) {
 		k.collectAt = now.Add(collectEvery)
-		inUse, err := flows.PodsInUse(n.config.Plan.Marks)
+		inUse, err := replica.PodsInUse(n.config.Plan.Marks)
 		if err == nil {
 			err = n.router.Collect(inUse)
 		}

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/edgelb/edgelb/edge/flows"
 	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/replica"
 )
 
 // replicate waits for the rules: a pin has nowhere to go before them.
@@ -16,10 +16,10 @@ func (n *Node) replicate(change plan.Change) {
 		return
 	}
 	a.replicationStale, a.keys = false, n.cluster.Keys
-	var desired flows.Desired
+	var desired replica.Desired
 	if tunnel := n.cluster.Plan().Routes.Tunnel; tunnel != nil {
 		replication := n.cluster.Replication()
-		desired = flows.Desired{
+		desired = replica.Desired{
 			Address: tunnel.Address, Edge: tunnel.Edge, Edges: tunnel.Edges(), Feeders: replication.Feeders, Keys: a.keys,
 			Replicated: replication.Shared, Local: replication.OwnPod,
 		}
@@ -36,9 +36,9 @@ func (n *Node) resyncFlows() {
 	}
 }
 
-func (n *Node) replication() flows.Status {
+func (n *Node) replication() replica.Status {
 	if n.replicator == nil {
-		return flows.Status{Synced: true}
+		return replica.Status{Synced: true}
 	}
 	return n.replicator.Status()
 }

@@ -10,8 +10,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/bgp"
+	"github.com/edgelb/edgelb/edge/announce/bgp"
 	"github.com/edgelb/edgelb/edge/hostcheck"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -36,18 +37,18 @@ type Status struct {
 	// Programmed are the sorted addresses that this edge forwards.
 	Programmed []netip.Addr
 	// Loaded are the revisions of the services that this edge has in its kernel.
-	Loaded       plan.Revisions
+	Loaded       model.Revisions
 	Sessions     []bgp.SessionStatus
-	Unreachable  []plan.NodeName
+	Unreachable  []model.NodeName
 	CutOff       bool
 	Drain        DrainState
 	DrainMessage string
-	Problems     []plan.Problem
+	Problems     []model.Problem
 	Checks       []hostcheck.Result
 }
 
 type problemLists struct {
-	planned, healthPorts []plan.Problem
+	planned, healthPorts []model.Problem
 }
 
 // Statuses delivers the newest status after each change.
@@ -57,7 +58,7 @@ func (n *Node) publish(change plan.Change) {
 	if change.Problems {
 		n.problems.planned = n.cluster.Problems()
 	}
-	slices.SortFunc(n.problems.healthPorts, func(a, b plan.Problem) int { return a.Owner.Compare(b.Owner) })
+	slices.SortFunc(n.problems.healthPorts, func(a, b model.Problem) int { return a.Owner.Compare(b.Owner) })
 	status := Status{
 		Err:              n.kernel.err,
 		TunnelErr:        n.tunnelError(),
@@ -100,7 +101,7 @@ func (n *Node) tunnelError() error {
 // cannotTunnel names the module that the tunnel lacks. Without rules in its family, its port would be open to all.
 func (n *Node) cannotTunnel() error {
 	k := &n.kernel
-	if gap, found := n.config.Plan.Lacks.Of(plan.FamilyOf(k.underlay), plan.FeatureFamily); found && k.underlay.IsValid() {
+	if gap, found := n.config.Plan.Lacks.Of(model.FamilyOf(k.underlay), model.FeatureFamily); found && k.underlay.IsValid() {
 		return fmt.Errorf("the node carries no EdgeService, since a tunnel from %s needs %s; provide that and restart the agent", k.underlay, gap.Needs)
 	}
 	if k.noDevices != nil {

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/flows"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/replica"
 )
 
 // A sweep walks the whole conntrack table. Resting for a multiple of the time
@@ -27,7 +28,7 @@ type sweeper struct {
 }
 
 func (s *sweeper) note(frontend *plan.Frontend) {
-	if frontend.Protocol != plan.UDP || frontend.Stateless {
+	if frontend.Protocol != model.UDP || frontend.Stateless {
 		return
 	}
 	if s.due == nil {
@@ -63,15 +64,15 @@ func (n *Node) sweep(changes []plan.FrontendChange) {
 		return
 	}
 
-	var stale []flows.Current
+	var stale []replica.Current
 	for key, last := range s.due {
-		current := flows.Current{FrontendKey: key, EndPort: last.EndPort}
+		current := replica.Current{FrontendKey: key, EndPort: last.EndPort}
 		if frontend := frontends[key]; frontend != nil {
 			current.EndPort, current.Endpoints = frontend.EndPort, frontend.Live
 		}
 		stale = append(stale, current)
 	}
-	if _, err := flows.DropStale(stale); err != nil {
+	if _, err := replica.DropStale(stale); err != nil {
 		n.log.Warn("could not remove stale UDP flows; trying again", "error", err)
 		s.wake, s.restsTo = nil, time.Now().Add(maxSweepRest)
 		return
@@ -80,7 +81,7 @@ func (n *Node) sweep(changes []plan.FrontendChange) {
 }
 
 func mayStrandFlows(old, next *plan.Frontend) bool {
-	if old == nil || len(old.Picks()) < len(next.Picks()) {
+	if old == nil || len(old.EndpointSets()) < len(next.EndpointSets()) {
 		return true
 	}
 	return slices.ContainsFunc(old.Live, func(endpoint netip.AddrPort) bool {

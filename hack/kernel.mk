@@ -11,7 +11,7 @@ test-kernel: ## Run on Debian's kernel under QEMU, also without optional modules
 kernel-tests: lab-tools build
 	@hack/install-tools qemu-system-x86_64 busybox cpio depmod
 	@hack/kernel-fetch $(KERNEL) >/dev/null
-	env go test -c -vet off -tags kernel -o bin/kernel/ ./test/kernel ./edge/routing ./edge/nftables
+	env go test -c -vet off -tags kernel -o bin/kernel/ ./test/kernel ./edge/dataplane/routing ./edge/dataplane/nftables
 
 # in-guest runs a shell command on the kernel, and marks each line with the boot that it comes from.
 in-guest = bash -o pipefail -c 'hack/kernel-run "$$(hack/kernel-fetch $(KERNEL))" \

@@ -11,6 +11,7 @@ import (
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
 	"github.com/edgelb/edgelb/controllers/operator"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -22,7 +23,7 @@ type State struct {
 }
 
 // Planner returns a node's planner, fed as its agent would feed it, and up to date.
-func (s *State) Planner(config plan.Config, class loadbalancer.Class, machine plan.Machine) *plan.Planner {
+func (s *State) Planner(config model.Config, class loadbalancer.Class, machine model.Machine) *plan.Planner {
 	p := plan.New(config)
 	p.SetMachine(machine)
 	edgeNodes := map[string]*v1alpha1.EdgeNode{}
@@ -34,13 +35,13 @@ func (s *State) Planner(config plan.Config, class loadbalancer.Class, machine pl
 		if edgeNode := edgeNodes[name]; edgeNode != nil {
 			node = convert.WithEdgeNode(node, edgeNode)
 		}
-		p.SetNode(plan.NodeName(name), &node)
+		p.SetNode(model.NodeName(name), &node)
 	}
 	for i := range s.Pools {
 		p.SetPool(s.Pools[i].Name, convert.Pool(&s.Pools[i]))
 	}
 	for i := range s.Peers {
-		p.SetRouter(s.Peers[i].Name, convert.Router(&s.Peers[i], s.secret(s.Peers[i].Spec.PasswordSecretRef)))
+		p.SetBGPPeer(s.Peers[i].Name, convert.Router(&s.Peers[i], s.secret(s.Peers[i].Spec.PasswordSecretRef)))
 	}
 	var ranges []netip.Prefix
 	for _, cidr := range s.ServiceCIDRs {
@@ -50,7 +51,7 @@ func (s *State) Planner(config plan.Config, class loadbalancer.Class, machine pl
 	for i := range s.Services {
 		service := &s.Services[i]
 		p.SetService(convert.Name(service), convert.Service(service))
-		p.SetEdgeService(plan.Owner{Kind: plan.KindService, ObjectName: convert.Name(service)}, convert.LoadBalancer(service, class))
+		p.SetEdgeService(model.Owner{Kind: model.KindService, ObjectName: convert.Name(service)}, convert.LoadBalancer(service, class))
 	}
 	for i := range s.Slices {
 		if service := convert.SliceService(&s.Slices[i]); service.Name != "" {
@@ -59,7 +60,7 @@ func (s *State) Planner(config plan.Config, class loadbalancer.Class, machine pl
 	}
 	for i := range s.EdgeServices {
 		service := &s.EdgeServices[i]
-		p.SetEdgeService(plan.Owner{Kind: plan.KindEdgeService, ObjectName: convert.Name(service)}, convert.EdgeService(service))
+		p.SetEdgeService(model.Owner{Kind: model.KindEdgeService, ObjectName: convert.Name(service)}, convert.EdgeService(service))
 	}
 	p.Update()
 	return p

@@ -14,6 +14,7 @@ import (
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/edge/hostcheck"
 	"github.com/edgelb/edgelb/edge/iprange"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -55,20 +56,20 @@ func (v *View) QuestionsFor(services []Service) []cluster.Question {
 
 // asksMetrics is true of edges, and of workers in mode Direct if they check their pods or apply limits.
 func (s Service) asksMetrics(n *node) bool {
-	spec := s.model.Spec
+	spec := s.edgeService.Spec
 	return n.isEdge() || spec.Mode == v1alpha1.ModeDirect && (spec.Limits != nil || spec.HealthCheck != nil)
 }
 
 // Explain follows a service's traffic. The view must hold its backends' EndpointSlices.
 func Explain(v *View, s Service) *Explanation {
-	e := &Explanation{Kind: s.Kind.String(), Namespace: s.Namespace, Name: s.Name, Spec: s.model.Spec, Paths: []Path{}, Counters: []Counters{}}
+	e := &Explanation{Kind: s.Kind.String(), Namespace: s.Namespace, Name: s.Name, Spec: s.edgeService.Spec, Paths: []Path{}, Counters: []Counters{}}
 	if !s.claimed() {
 		e.Findings = Findings{s.unclaimed()}
 		return e
 	}
 	t := newTracer(v, s)
 	t.judgeConditions()
-	for _, held := range s.model.Status.Addresses {
+	for _, held := range s.edgeService.Status.Addresses {
 		if address, err := iprange.ParseAddress(string(held.IP)); err == nil {
 			e.Paths = append(e.Paths, t.trace(address, held.Pool))
 		}
@@ -103,9 +104,9 @@ func newTracer(v *View, s Service) *tracer {
 		t.state.Services = []corev1.Service{*s.balancer}
 		return t
 	}
-	t.state.EdgeServices = []v1alpha1.EdgeService{*s.model}
+	t.state.EdgeServices = []v1alpha1.EdgeService{*s.edgeService}
 	for _, name := range s.Backends() {
-		if backend := v.service(plan.ObjectName{Namespace: s.Namespace, Name: name}); backend != nil {
+		if backend := v.service(model.ObjectName{Namespace: s.Namespace, Name: name}); backend != nil {
 			t.state.Services = append(t.state.Services, *backend)
 		}
 	}
@@ -126,15 +127,15 @@ func (t *tracer) planner(n *node) *plan.Planner {
 		return p
 	}
 	// Marks, ports and MTU have no say in who gets what.
-	config := plan.Config{
-		Node: plan.NodeName(n.Name), Dataplane: plan.Dataplane(n.report.Dataplane), Families: []plan.Family{plan.IPv4, plan.IPv6},
-		Marks: plan.Marks{Mask: 0xff}, PinFlows: true,
+	config := model.Config{
+		Node: model.NodeName(n.Name), Dataplane: model.Dataplane(n.report.Dataplane), Families: []model.Family{model.IPv4, model.IPv6},
+		Marks: model.Marks{Mask: 0xff}, PinFlows: true,
 	}
-	config.Lacks.EgressHook = slices.ContainsFunc(t.problems(n), func(p v1alpha1.Problem) bool { return p.Reason == string(plan.ReasonNoPins) })
-	p := t.state.Planner(config, t.class(), plan.Machine{UplinkMTU: 1500})
-	dead, failing := map[plan.NodeName]bool{}, map[plan.Check]bool{}
+	config.Lacks.EgressHook = slices.ContainsFunc(t.problems(n), func(p v1alpha1.Problem) bool { return p.Reason == string(model.ReasonNoPins) })
+	p := t.state.Planner(config, t.class(), model.Machine{UplinkMTU: 1500})
+	dead, failing := map[model.NodeName]bool{}, map[model.Check]bool{}
 	for _, name := range n.report.Unreachable {
-		dead[plan.NodeName(name)] = true
+		dead[model.NodeName(name)] = true
 	}
 	for _, check := range p.Checks() {
 		if n.seesFailing(check) {
@@ -148,7 +149,7 @@ func (t *tracer) planner(n *node) *plan.Planner {
 	return p
 }
 
-func (n *node) seesFailing(check plan.Check) bool {
+func (n *node) seesFailing(check model.Check) bool {
 	value, _ := n.agent.Metrics.Value("edgelb_health_check_failing", "target", check.Target.String())
 	return value > 0
 }
@@ -156,13 +157,13 @@ func (n *node) seesFailing(check plan.Check) bool {
 // judgeConditions takes the operator's word on the address and the backends.
 func (t *tracer) judgeConditions() {
 	allocated, backends := t.condition(v1alpha1.ConditionAllocated), t.condition(v1alpha1.ConditionBackendsReady)
-	t.routable = slices.ContainsFunc(t.endpoints, func(e endpoint) bool { return e.State != plan.NotReady })
+	t.routable = slices.ContainsFunc(t.endpoints, func(e endpoint) bool { return e.State != model.NotReady })
 	if allocated == unseen || t.view.OperatorStopped {
 		f := newFinding(Warning, LinkOperator, nil, allocated.Reason, unseen.Message, mendOperator)
 		if t.view.OperatorStopped {
 			f.Reason, f.Cause = reasonStopped, t.view.operatorFindings()[0].Cause
 		}
-		if len(t.model.Status.Addresses) == 0 {
+		if len(t.edgeService.Status.Addresses) == 0 {
 			f.Severity = Broken
 		}
 		t.add(f)
@@ -192,8 +193,8 @@ func (t *tracer) agentsGive(reason string) bool {
 }
 
 func (t *tracer) judgeBackends() {
-	for _, backend := range t.model.Spec.Backends {
-		serves := slices.ContainsFunc(t.endpoints, func(e endpoint) bool { return e.backend == backend.Service && e.State != plan.NotReady })
+	for _, backend := range t.edgeService.Spec.Backends {
+		serves := slices.ContainsFunc(t.endpoints, func(e endpoint) bool { return e.backend == backend.Service && e.State != model.NotReady })
 		if !serves && ptr.Deref(backend.Weight, 1) > 0 {
 			t.add(newFinding(Warning, LinkBackends, nil, v1alpha1.ReasonNoEndpoints,
 				"Service "+backend.Service+" has no ready endpoint, so the other backends get its share", "check its selector and its pods"))
@@ -202,10 +203,10 @@ func (t *tracer) judgeBackends() {
 }
 
 func (t *tracer) judgeSources(address netip.Addr) {
-	family := plan.FamilyOf(address)
-	if converted := convert.EdgeService(t.model); converted != nil && len(converted.SourceRanges) > 0 && len(plan.PrefixesOf(converted.SourceRanges, family)) == 0 {
+	family := model.FamilyOf(address)
+	if converted := convert.EdgeService(t.edgeService); converted != nil && len(converted.SourceRanges) > 0 && len(plan.PrefixesOf(converted.SourceRanges, family)) == 0 {
 		severity := Warning
-		if len(t.model.Status.Addresses) == 1 {
+		if len(t.edgeService.Status.Addresses) == 1 {
 			severity = Broken
 		}
 		t.add(newFinding(severity, LinkAddress, nil, "NoSourceAllowed", fmt.Sprintf("none of the source ranges is %s, so all traffic to %s is dropped", family, address),
@@ -216,18 +217,18 @@ func (t *tracer) judgeSources(address netip.Addr) {
 // judgeNodes adds the troubles of the nodes on the way. They break the service
 // only on a node that gets its traffic, or if no edge announces it.
 func (t *tracer) judgeNodes() {
-	if !t.routable || len(t.model.Status.Addresses) == 0 {
+	if !t.routable || len(t.edgeService.Status.Addresses) == 0 {
 		return
 	}
 	holders := map[string]bool{}
 	for _, e := range t.endpoints {
-		holders[string(e.Node)] = holders[string(e.Node)] || e.State != plan.NotReady
+		holders[string(e.Node)] = holders[string(e.Node)] || e.State != model.NotReady
 	}
 	announced := slices.ContainsFunc(t.nodes, func(n *node) bool { return n.isEdge() && t.carriers[n.Name] })
 	tunnels := tunnelFindings(t.nodes)
 	for _, n := range t.nodes {
 		chosen := func(held v1alpha1.AllocatedAddress) bool { return t.poolChooses(held.Pool, n) }
-		if !holders[n.Name] && (!n.isEdge() || !slices.ContainsFunc(t.model.Status.Addresses, chosen)) {
+		if !holders[n.Name] && (!n.isEdge() || !slices.ContainsFunc(t.edgeService.Status.Addresses, chosen)) {
 			continue
 		}
 		lostPaths := slices.DeleteFunc(slices.Clone(tunnels), func(f Finding) bool { return f.Nodes[0] != n.Name })
@@ -246,7 +247,7 @@ func (t *tracer) problemFindings(n *node) []Finding {
 	var found []Finding
 	for _, problem := range t.problems(n) {
 		f := n.finding(Warning, problem.Reason, "", "see kubectl describe edgenode "+n.Name).fromAgent(problem.Message)
-		if problem.Reason == string(plan.ReasonAllChecksFail) {
+		if problem.Reason == string(model.ReasonAllChecksFail) {
 			f.Severity, f.Link = Broken, LinkPod
 		} else if problem.Blocking {
 			f.Severity = Broken
@@ -258,7 +259,7 @@ func (t *tracer) problemFindings(n *node) []Finding {
 
 // concerns leaves out the troubles of a node that this service cannot feel.
 func (t *tracer) concerns(n *node, f Finding, holdsPods bool) bool {
-	masquerades := t.model.Spec.Mode == v1alpha1.ModeMasquerade
+	masquerades := t.edgeService.Spec.Mode == v1alpha1.ModeMasquerade
 	switch f.Reason {
 	case hostcheck.Kernel:
 		return false // a service that misses a feature has a problem that says so

@@ -11,12 +11,13 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/convert"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
 // endpoint is a pod behind one of the service's backends.
 type endpoint struct {
-	plan.Endpoint
+	model.Endpoint
 	name, backend string
 	drained       bool
 }
@@ -39,7 +40,7 @@ func (v *View) endpointsOf(s Service) []endpoint {
 			}
 		}
 		for _, e := range converted.Endpoints {
-			all = append(all, endpoint{e, names[e.Address], owner.Name, ptr.Deref(s.model.Spec.Backends[at].Weight, 1) == 0})
+			all = append(all, endpoint{e, names[e.Address], owner.Name, ptr.Deref(s.edgeService.Spec.Backends[at].Weight, 1) == 0})
 		}
 	}
 	standing := func(e endpoint) int {
@@ -55,7 +56,7 @@ func (v *View) endpointsOf(s Service) []endpoint {
 // shares multiplies the edge's choice by the worker's, where there is one.
 func (t *tracer) shares(frontend *plan.Frontend) map[netip.Addr]PodShare {
 	shares := map[netip.Addr]PodShare{}
-	add := func(pick *plan.Pick, part float64) {
+	add := func(pick *plan.EndpointSet, part float64) {
 		total := 0.0
 		for _, target := range pick.Endpoints {
 			total += float64(target.Weight)
@@ -64,17 +65,17 @@ func (t *tracer) shares(frontend *plan.Frontend) map[netip.Addr]PodShare {
 			shares[target.Addr()] = PodShare{Port: target.Port(), Share: shares[target.Addr()].Share + part*float64(target.Weight)/total}
 		}
 	}
-	if frontend.Spread == nil {
+	if frontend.ECMP == nil {
 		if frontend.Outside != nil {
 			add(frontend.Outside, 1)
 		}
 		return shares
 	}
 	total := 0.0
-	for _, hop := range frontend.Spread.Nodes {
+	for _, hop := range frontend.ECMP.Nodes {
 		total += float64(hop.Weight)
 	}
-	for _, hop := range frontend.Spread.Nodes {
+	for _, hop := range frontend.ECMP.Nodes {
 		t.carriers[string(hop.Node)] = true
 		if there := t.planner(t.byName[string(hop.Node)]).Plan().Rules.Frontends[frontend.FrontendKey]; there != nil && there.FromEdge != nil {
 			add(there.FromEdge, float64(hop.Weight)/total)
@@ -84,14 +85,14 @@ func (t *tracer) shares(frontend *plan.Frontend) map[netip.Addr]PodShare {
 }
 
 func (t *tracer) spread(edge *node, frontend *plan.Frontend) []NodeShare {
-	shares, byNode := t.shares(frontend), map[plan.NodeName][]PodShare{}
+	shares, byNode := t.shares(frontend), map[model.NodeName][]PodShare{}
 	failing := map[netip.Addr]bool{}
 	for _, check := range t.planner(edge).Checks() {
 		failing[check.Target.Addr()] = failing[check.Target.Addr()] || edge.seesFailing(check)
 	}
 	var unhealthy []string
 	for _, e := range t.endpoints {
-		if plan.FamilyOf(e.Address) != plan.FamilyOf(frontend.Address) {
+		if model.FamilyOf(e.Address) != model.FamilyOf(frontend.Address) {
 			continue
 		}
 		pod := shares[e.Address]
@@ -120,17 +121,17 @@ func (t *tracer) spread(edge *node, frontend *plan.Frontend) []NodeShare {
 
 // standing says why an endpoint gets nothing from an edge, or gets something all the same.
 func (t *tracer) standing(edge *node, e endpoint, failing, chosen bool) string {
-	spec := t.model.Spec
+	spec := t.edgeService.Spec
 	switch {
 	case e.drained:
 		return "its backend has weight 0"
-	case e.State == plan.NotReady:
+	case e.State == model.NotReady:
 		return "not ready"
 	case slices.Contains(edge.report.Unreachable, string(e.Node)):
 		return "its node answers no probe"
 	case failing:
 		return "fails its health check"
-	case e.State == plan.Terminating:
+	case e.State == model.Terminating:
 		return "terminating"
 	case chosen:
 		return ""

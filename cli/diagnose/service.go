@@ -14,24 +14,24 @@ import (
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
 	"github.com/edgelb/edgelb/edge/iprange"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Service is an EdgeService, or a Service of type LoadBalancer read as one.
 type Service struct {
-	plan.Owner
-	model *v1alpha1.EdgeService
+	model.Owner
+	edgeService *v1alpha1.EdgeService
 	// balancer is nil for an EdgeService.
 	balancer *corev1.Service
 }
 
 func fromEdgeService(object *v1alpha1.EdgeService) Service {
-	return Service{Owner: plan.Owner{Kind: plan.KindEdgeService, ObjectName: convert.Name(object)}, model: object}
+	return Service{Owner: model.Owner{Kind: model.KindEdgeService, ObjectName: convert.Name(object)}, edgeService: object}
 }
 
 func fromBalancer(object *corev1.Service) Service {
-	model, _ := loadbalancer.Convert(object) // the operator reports a bad annotation
-	return Service{Owner: plan.Owner{Kind: plan.KindService, ObjectName: convert.Name(object)}, model: model, balancer: object}
+	edgeService, _ := loadbalancer.Convert(object) // the operator reports a bad annotation
+	return Service{Owner: model.Owner{Kind: model.KindService, ObjectName: convert.Name(object)}, edgeService: edgeService, balancer: object}
 }
 
 // claimed is false for another controller's Service. The operator's class is a
@@ -53,13 +53,13 @@ func (s Service) condition(kind string) metav1.Condition {
 	if s.balancer != nil {
 		return current(s.balancer.Status.Conditions, v1alpha1.ServiceConditionPrefix+kind, s.balancer.Generation)
 	}
-	return current(s.model.Status.Conditions, kind, s.model.Generation)
+	return current(s.edgeService.Status.Conditions, kind, s.edgeService.Generation)
 }
 
 // Backends names the Services that hold the endpoints.
 func (s Service) Backends() []string {
 	var names []string
-	for _, backend := range s.model.Spec.Backends {
+	for _, backend := range s.edgeService.Spec.Backends {
 		names = append(names, backend.Service)
 	}
 	return names
@@ -67,8 +67,8 @@ func (s Service) Backends() []string {
 
 // hasAddress counts an address that the service only asks for, since a refusal wants explaining too.
 func (s Service) hasAddress(address netip.Addr) bool {
-	texts := slices.Clone(s.model.Spec.Addresses)
-	for _, held := range s.model.Status.Addresses {
+	texts := slices.Clone(s.edgeService.Spec.Addresses)
+	for _, held := range s.edgeService.Status.Addresses {
 		texts = append(texts, held.IP)
 	}
 	if s.balancer != nil {
@@ -81,7 +81,7 @@ func (s Service) hasAddress(address netip.Addr) bool {
 }
 
 func (s Service) hasPort(port uint16) bool {
-	return slices.ContainsFunc(s.model.Status.Ports, func(p v1alpha1.GrantedPort) bool {
+	return slices.ContainsFunc(s.edgeService.Status.Ports, func(p v1alpha1.GrantedPort) bool {
 		return p.Port <= int32(port) && int32(port) <= max(p.Port, p.EndPort)
 	})
 }
@@ -108,15 +108,15 @@ func (v *View) Served() []Service {
 // Query is what explain is asked about: a name, or an address with or without a port.
 type Query struct {
 	// Namespace is empty for an address, which may be in any.
-	plan.ObjectName
-	kind    *plan.Kind
+	model.ObjectName
+	kind    *model.Kind
 	address netip.Addr
 	port    uint16
 }
 
-var kindNames = map[string]plan.Kind{
-	"edgeservice": plan.KindEdgeService, "edgeservices": plan.KindEdgeService, "esvc": plan.KindEdgeService, "edgeservice.edgelb.io": plan.KindEdgeService,
-	"service": plan.KindService, "services": plan.KindService, "svc": plan.KindService,
+var kindNames = map[string]model.Kind{
+	"edgeservice": model.KindEdgeService, "edgeservices": model.KindEdgeService, "esvc": model.KindEdgeService, "edgeservice.edgelb.io": model.KindEdgeService,
+	"service": model.KindService, "services": model.KindService, "svc": model.KindService,
 }
 
 // ParseQuery reads NAME, NAMESPACE/NAME, KIND/NAME, ADDRESS or ADDRESS:PORT.
@@ -127,7 +127,7 @@ func ParseQuery(text, namespace string) (Query, error) {
 	if at, err := netip.ParseAddrPort(text); err == nil {
 		return Query{address: at.Addr().Unmap(), port: at.Port()}, nil
 	}
-	q := Query{ObjectName: plan.ObjectName{Namespace: namespace, Name: text}}
+	q := Query{ObjectName: model.ObjectName{Namespace: namespace, Name: text}}
 	if first, name, found := strings.Cut(text, "/"); found {
 		if kind, isKind := kindNames[strings.ToLower(first)]; isKind {
 			q.Name, q.kind = name, &kind
@@ -158,7 +158,7 @@ func (v *View) Find(q Query) ([]Service, error) {
 	for _, keep := range []func(Service) bool{
 		func(s Service) bool { return named(s) && s.claimed() },
 		func(s Service) bool {
-			return s.balancer == nil && s.Namespace == q.Namespace && slices.Contains(s.Backends(), q.Name) && (q.kind == nil || *q.kind == plan.KindService)
+			return s.balancer == nil && s.Namespace == q.Namespace && slices.Contains(s.Backends(), q.Name) && (q.kind == nil || *q.kind == model.KindService)
 		},
 		named,
 	} {
@@ -166,13 +166,13 @@ func (v *View) Find(q Query) ([]Service, error) {
 			return found, nil
 		}
 	}
-	if service := v.service(q.ObjectName); service != nil && (q.kind == nil || *q.kind == plan.KindService) {
+	if service := v.service(q.ObjectName); service != nil && (q.kind == nil || *q.kind == model.KindService) {
 		return nil, fmt.Errorf("the Service %s is of type %s, and no EdgeService has it as a backend: create one to give it an external address", q.ObjectName, service.Spec.Type)
 	}
 	return nil, fmt.Errorf("namespace %s has no EdgeService or Service %q; choose another with -n", q.Namespace, q.Name)
 }
 
-func (v *View) service(name plan.ObjectName) *corev1.Service {
+func (v *View) service(name model.ObjectName) *corev1.Service {
 	for i := range v.Services {
 		if convert.Name(&v.Services[i]) == name {
 			return &v.Services[i]

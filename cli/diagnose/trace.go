@@ -9,6 +9,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/controllers/convert"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -78,7 +79,7 @@ func (p *Path) addSpread(edge, port string, nodes []NodeShare) {
 }
 
 func portText(f *plan.Frontend) string {
-	protocols := map[plan.Protocol]v1alpha1.Protocol{plan.TCP: v1alpha1.ProtocolTCP, plan.UDP: v1alpha1.ProtocolUDP, plan.SCTP: v1alpha1.ProtocolSCTP}
+	protocols := map[model.Protocol]v1alpha1.Protocol{model.TCP: v1alpha1.ProtocolTCP, model.UDP: v1alpha1.ProtocolUDP, model.SCTP: v1alpha1.ProtocolSCTP}
 	return allocator.FormatPort(v1alpha1.GrantedPort{Protocol: protocols[f.Protocol], Port: int32(f.Port), EndPort: int32(f.EndPort)})
 }
 
@@ -124,7 +125,7 @@ func (t *tracer) traceEdge(n *node, address netip.Addr, pool string) (Edge, []Fi
 		return because(LinkEdge, string(v1alpha1.DrainDrained), "the edge is drained", "uncordon it, and remove its annotation "+v1alpha1.AnnotationDrain)
 	case n.report.CutOff, tidy(n.findings()).Broken():
 		edge.Why = tidy(n.findings())[0].Cause
-	case !slices.Contains(planner.Served(), address) && t.model.Spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods:
+	case !slices.Contains(planner.Served(), address) && t.edgeService.Spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods:
 		return because(LinkEdge, reasonNoLocalPod, "the service has announceFrom: EdgesWithPods, and no ready pod on the edge", "run a pod there, or set announceFrom: AllEdges")
 	case len(t.view.Peers) == 0:
 		return because(LinkRouter, v1alpha1.ReasonNoSession, "there is no EdgePeer", "create one for your router")
@@ -155,18 +156,18 @@ func hasTrouble(session v1alpha1.Session) bool {
 
 // sessionsFor returns the reported sessions that should carry an address. One over the other IP
 // family does so only if the router agrees, so it is shown only where no other can be the carrier.
-func (t *tracer) sessionsFor(n *node, planned []plan.Session, address netip.Addr) []v1alpha1.Session {
+func (t *tracer) sessionsFor(n *node, planned []model.Session, address netip.Addr) []v1alpha1.Session {
 	all, alike := []v1alpha1.Session{}, []v1alpha1.Session{}
 	for _, session := range planned {
 		at := slices.IndexFunc(n.report.Sessions, func(s v1alpha1.Session) bool { return s.Peer == session.Name })
-		if at < 0 || t.routable && !slices.ContainsFunc(session.Routes, func(r plan.Route) bool { return r.Prefix.Contains(address) }) {
+		if at < 0 || t.routable && !slices.ContainsFunc(session.Routes, func(r model.Route) bool { return r.Prefix.Contains(address) }) {
 			continue
 		}
-		family := plan.FamilyOf(session.Address)
+		family := model.FamilyOf(session.Address)
 		if session.Gateway != nil {
 			family = session.Gateway.Family
 		}
-		if all = append(all, n.report.Sessions[at]); family == plan.FamilyOf(address) {
+		if all = append(all, n.report.Sessions[at]); family == model.FamilyOf(address) {
 			alike = append(alike, n.report.Sessions[at])
 		}
 	}

@@ -18,16 +18,17 @@ import (
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
 	"github.com/edgelb/edgelb/controllers/operator"
-	"github.com/edgelb/edgelb/edge/iptables"
-	"github.com/edgelb/edgelb/edge/nftables"
+	"github.com/edgelb/edgelb/edge/dataplane/iptables"
+	"github.com/edgelb/edgelb/edge/dataplane/nftables"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/routing"
 )
 
 // Options stand for the agent's flags, and for what it would learn from its machine.
 type Options struct {
 	// Config names no node if only the addresses are wanted.
-	Config       plan.Config
+	Config       model.Config
 	Class        loadbalancer.Class
 	ServiceCIDRs []netip.Prefix
 	UplinkMTU    int
@@ -54,8 +55,8 @@ type Service struct {
 type Node struct {
 	Name string `json:"name"`
 	// EdgeID is zero for a worker.
-	EdgeID    plan.EdgeID    `json:"edgeID"`
-	Dataplane plan.Dataplane `json:"dataplane"`
+	EdgeID    model.EdgeID    `json:"edgeID"`
+	Dataplane model.Dataplane `json:"dataplane"`
 	// Rules is input for nft -f, or for iptables-restore and ip6tables-restore.
 	Rules string `json:"rules"`
 	// Routes are ip commands.
@@ -136,17 +137,17 @@ func standIns(state *cluster.State, edge string) []corev1.Node {
 }
 
 func (r *Result) listServices(state *cluster.State, class loadbalancer.Class) {
-	add := func(kind plan.Kind, model *v1alpha1.EdgeService) {
-		status := model.Status
-		r.Services = append(r.Services, Service{kind.String(), model.Namespace, model.Name, append([]v1alpha1.AllocatedAddress{}, status.Addresses...), append([]v1alpha1.GrantedPort{}, status.Ports...)})
+	add := func(kind model.Kind, edgeService *v1alpha1.EdgeService) {
+		status := edgeService.Status
+		r.Services = append(r.Services, Service{kind.String(), edgeService.Namespace, edgeService.Name, append([]v1alpha1.AllocatedAddress{}, status.Addresses...), append([]v1alpha1.GrantedPort{}, status.Ports...)})
 	}
 	for i := range state.EdgeServices {
-		add(plan.KindEdgeService, &state.EdgeServices[i])
+		add(model.KindEdgeService, &state.EdgeServices[i])
 	}
 	for i := range state.Services {
 		if service := &state.Services[i]; class.Serves(service) {
-			model, _ := loadbalancer.Convert(service) // the preview has reported a bad annotation
-			add(plan.KindService, model)
+			edgeService, _ := loadbalancer.Convert(service) // the preview has reported a bad annotation
+			add(model.KindService, edgeService)
 		} else if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
 			r.warn("Service %s is not served, as its loadBalancerClass is not %s", convert.Name(service), class.Name)
 		}
@@ -154,13 +155,13 @@ func (r *Result) listServices(state *cluster.State, class loadbalancer.Class) {
 }
 
 func (r *Result) planNode(state *cluster.State, options Options) {
-	config, machine := options.Config, plan.Machine{UplinkMTU: options.UplinkMTU}
-	config.Families = []plan.Family{plan.IPv4, plan.IPv6}
+	config, machine := options.Config, model.Machine{UplinkMTU: options.UplinkMTU}
+	config.Families = []model.Family{model.IPv4, model.IPv6}
 	r.Node = &Node{Name: string(config.Node), Dataplane: config.Dataplane, Routes: []string{}, Sessions: []Session{}}
 	for i := range state.Nodes {
 		node, edgeNode := convert.Node(&state.Nodes[i]), &state.EdgeNodes[i]
 		if edgeNode.Name == r.Node.Name {
-			machine.Addresses, r.Node.EdgeID = node.Addresses, plan.EdgeID(edgeNode.Spec.ID)
+			machine.Addresses, r.Node.EdgeID = node.Addresses, model.EdgeID(edgeNode.Spec.ID)
 		}
 		if config.Native && len(node.Addresses) > 0 {
 			machine.OnLink = append(machine.OnLink, plan.HostPrefix(node.Addresses[0]))
@@ -186,7 +187,7 @@ func (r *Result) planNode(state *cluster.State, options Options) {
 	}
 
 	planned := planner.Plan()
-	if config.Dataplane == plan.IPTables {
+	if config.Dataplane == model.IPTables {
 		r.Node.Rules = iptables.Render(&planned.Rules)
 	} else {
 		r.Node.Rules = nftables.Render(&planned.Rules)
@@ -204,7 +205,7 @@ func (r *Result) planNode(state *cluster.State, options Options) {
 }
 
 // newSession leaves the password out.
-func newSession(planned plan.Session) Session {
+func newSession(planned model.Session) Session {
 	session := Session{planned.Name, planned.Address.String(), planned.ASN, planned.LocalASN, []Route{}}
 	if gateway := planned.Gateway; gateway != nil {
 		session.Router = "the default " + gateway.Family.String() + " gateway"

@@ -21,14 +21,14 @@ import (
 	"github.com/edgelb/edgelb/controllers/apiserver"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
 	"github.com/edgelb/edgelb/edge"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Config holds the agent's settings.
 type Config struct {
 	Log  *slog.Logger
 	REST *rest.Config
-	Node plan.NodeName
+	Node model.NodeName
 	// Namespace holds edgelb's Secrets.
 	Namespace string
 	Class     loadbalancer.Class
@@ -90,7 +90,7 @@ func Run(ctx context.Context, config Config, node *edge.Node) error {
 	nodes := newNodeView(config, node, reporter.observe)
 	routers := newRouterView(log, node)
 	setNode := func(object *corev1.Node) {
-		if nodes.setNode(object); plan.NodeName(object.Name) == config.Node {
+		if nodes.setNode(object); model.NodeName(object.Name) == config.Node {
 			config.SetRetiring(isRetiring(object))
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/edge"
 	"github.com/edgelb/edgelb/edge/iprange"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // departureGrace is how long a deleted node, or one that is an edge no more,
@@ -23,33 +23,33 @@ const departureGrace = time.Minute
 // nodeView joins each Node with its EdgeNode.
 type nodeView struct {
 	log  *slog.Logger
-	self plan.NodeName
+	self model.NodeName
 	node *edge.Node
 	// observe is told of this node's EdgeNode, and given nil when it is deleted.
 	observe func(*v1alpha1.EdgeNode)
 
 	mutex   sync.Mutex
-	members map[plan.NodeName]*member
+	members map[model.NodeName]*member
 }
 
 type member struct {
 	// node is nil until the Node has been seen.
-	node *plan.Node
+	node *model.Node
 	// edgeNode outlives the object, which the operator puts back as it was.
 	edgeNode v1alpha1.EdgeNode
 	report   edge.EdgeReport
 	drain    bool
 	// deleted and demoted are the timers that end a grace.
 	deleted, demoted *time.Timer
-	formerID         plan.EdgeID
+	formerID         model.EdgeID
 }
 
 func newNodeView(config Config, node *edge.Node, observe func(*v1alpha1.EdgeNode)) *nodeView {
-	return &nodeView{log: config.Log, self: config.Node, node: node, observe: observe, members: map[plan.NodeName]*member{}}
+	return &nodeView{log: config.Log, self: config.Node, node: node, observe: observe, members: map[model.NodeName]*member{}}
 }
 
 // change alters a member and passes it on.
-func (v *nodeView) change(name plan.NodeName, alter func(*member)) {
+func (v *nodeView) change(name model.NodeName, alter func(*member)) {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	m := v.members[name]
@@ -61,8 +61,8 @@ func (v *nodeView) change(name plan.NodeName, alter func(*member)) {
 	v.pass(name, m)
 }
 
-func (v *nodeView) pass(name plan.NodeName, m *member) {
-	var node *plan.Node
+func (v *nodeView) pass(name model.NodeName, m *member) {
+	var node *model.Node
 	if m.node != nil {
 		node = new(convert.WithEdgeNode(*m.node, &m.edgeNode))
 	} else if m.edgeNode.Name == "" {
@@ -84,7 +84,7 @@ func (v *nodeView) pass(name plan.NodeName, m *member) {
 }
 
 func (v *nodeView) setNode(object *corev1.Node) {
-	name, node := plan.NodeName(object.Name), convert.Node(object)
+	name, node := model.NodeName(object.Name), convert.Node(object)
 	if name != v.self {
 		node.Labels, node.Zone = nil, ""
 	}
@@ -99,7 +99,7 @@ func (v *nodeView) setNode(object *corev1.Node) {
 }
 
 // evictDeleted ends the grace of the nodes whose address or pods a new one has taken.
-func (v *nodeView) evictDeleted(node *plan.Node) {
+func (v *nodeView) evictDeleted(node *model.Node) {
 	for name, m := range v.members {
 		if m.deleted == nil || name == v.self {
 			continue
@@ -112,8 +112,8 @@ func (v *nodeView) evictDeleted(node *plan.Node) {
 	}
 }
 
-func (v *nodeView) removeNode(object plan.ObjectName) {
-	name := plan.NodeName(object.Name)
+func (v *nodeView) removeNode(object model.ObjectName) {
+	name := model.NodeName(object.Name)
 	if name == v.self {
 		v.log.Warn("this node's Node object was deleted; forwarding goes on with its last settings")
 	}
@@ -131,13 +131,13 @@ func (v *nodeView) removeNode(object plan.ObjectName) {
 }
 
 func (v *nodeView) setEdgeNode(object *v1alpha1.EdgeNode) {
-	name, status := plan.NodeName(object.Name), &object.Status
+	name, status := model.NodeName(object.Name), &object.Status
 	if name == v.self {
 		v.observe(object)
 	}
 	v.change(name, func(m *member) {
 		if was := m.edgeNode.Spec; was.Role == v1alpha1.RoleEdge && object.Spec.Role != v1alpha1.RoleEdge && name != v.self {
-			v.demote(name, m, plan.EdgeID(was.ID))
+			v.demote(name, m, model.EdgeID(was.ID))
 		}
 		m.edgeNode.Name, m.edgeNode.Spec = object.Name, object.Spec
 		if status.Dataplane == "" {
@@ -152,12 +152,12 @@ func (v *nodeView) setEdgeNode(object *v1alpha1.EdgeNode) {
 			HasRoutes: slices.ContainsFunc(status.Sessions, func(s v1alpha1.Session) bool { return s.State == v1alpha1.SessionEstablished && s.Routes > 0 }),
 		}
 		for _, name := range status.Unreachable {
-			m.report.Unreachable = append(m.report.Unreachable, plan.NodeName(name))
+			m.report.Unreachable = append(m.report.Unreachable, model.NodeName(name))
 		}
 	})
 }
 
-func (v *nodeView) demote(name plan.NodeName, m *member, id plan.EdgeID) {
+func (v *nodeView) demote(name model.NodeName, m *member, id model.EdgeID) {
 	if m.demoted != nil {
 		m.demoted.Stop()
 	}
@@ -165,8 +165,8 @@ func (v *nodeView) demote(name plan.NodeName, m *member, id plan.EdgeID) {
 	m.demoted = time.AfterFunc(departureGrace, func() { v.change(name, func(m *member) { m.formerID = 0 }) })
 }
 
-func (v *nodeView) removeEdgeNode(object plan.ObjectName) {
-	name := plan.NodeName(object.Name)
+func (v *nodeView) removeEdgeNode(object model.ObjectName) {
+	name := model.NodeName(object.Name)
 	if name == v.self {
 		v.observe(nil)
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 const (
@@ -34,7 +34,7 @@ type reporter struct {
 	stored  atomic.Pointer[v1alpha1.EdgeNode]
 	changed chan struct{}
 	// told has the problems that have had their event.
-	told map[plan.Problem]bool
+	told map[model.Problem]bool
 }
 
 func newReporter(config Config, api clients) *reporter {
@@ -110,11 +110,11 @@ func (r *reporter) write(ctx context.Context, node edge.Status) (wrote bool, err
 }
 
 // tellServices reports whether it wrote. The operator tells EdgeServices, in their conditions.
-func (r *reporter) tellServices(ctx context.Context, problems []plan.Problem) bool {
-	told, written := map[plan.Problem]bool{}, 0
+func (r *reporter) tellServices(ctx context.Context, problems []model.Problem) bool {
+	told, written := map[model.Problem]bool{}, 0
 	for _, problem := range problems {
 		switch {
-		case problem.Owner.Kind != plan.KindService:
+		case problem.Owner.Kind != model.KindService:
 		case r.told[problem]:
 			told[problem] = true
 		case written == eventsPerRound:
@@ -132,7 +132,7 @@ func (r *reporter) tellServices(ctx context.Context, problems []plan.Problem) bo
 	return written > 0
 }
 
-func (r *reporter) event(ctx context.Context, problem plan.Problem) error {
+func (r *reporter) event(ctx context.Context, problem model.Problem) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	// kubectl describe finds events by UID, which the agent does not keep.

@@ -10,7 +10,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/edge"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // routerView passes on pools, peers and the Secrets that they and replication need.
@@ -34,7 +34,7 @@ func (v *routerView) setPool(pool *v1alpha1.EdgePool) {
 	v.node.Edit(func(c *edge.Cluster) { c.SetPool(name, converted) })
 }
 
-func (v *routerView) removePool(name plan.ObjectName) {
+func (v *routerView) removePool(name model.ObjectName) {
 	delete(v.pools, name.Name)
 	v.node.Edit(func(c *edge.Cluster) { c.SetPool(name.Name, nil) })
 }
@@ -55,14 +55,14 @@ func (v *routerView) editPeer(peer *v1alpha1.EdgePeer) {
 		secret = v.secrets[reference.Name]
 	}
 	router := convert.Router(peer, secret)
-	v.node.Edit(func(c *edge.Cluster) { c.SetRouter(router.Name, router) })
+	v.node.Edit(func(c *edge.Cluster) { c.SetBGPPeer(router.Name, router) })
 }
 
-func (v *routerView) removePeer(name plan.ObjectName) {
+func (v *routerView) removePeer(name model.ObjectName) {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	delete(v.peers, name.Name)
-	v.node.Edit(func(c *edge.Cluster) { c.SetRouter(name.Name, nil) })
+	v.node.Edit(func(c *edge.Cluster) { c.SetBGPPeer(name.Name, nil) })
 }
 
 // helmRelease is the type of the large Secrets that Helm keeps beside a release.
@@ -79,7 +79,7 @@ func (v *routerView) setSecret(secret *corev1.Secret) {
 }
 
 // removeSecret leaves the replication keys as they are, until the operator makes new ones.
-func (v *routerView) removeSecret(name plan.ObjectName) { v.editSecret(name.Name, nil) }
+func (v *routerView) removeSecret(name model.ObjectName) { v.editSecret(name.Name, nil) }
 
 func (v *routerView) editSecret(name string, secret *corev1.Secret) {
 	v.mutex.Lock()

@@ -11,7 +11,7 @@ import (
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
 	"github.com/edgelb/edgelb/edge"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // serviceView passes on Services and what belongs to them. Each map is used by one feed only.
@@ -19,16 +19,16 @@ type serviceView struct {
 	node  *edge.Node
 	class loadbalancer.Class
 	// owners gives the name of each slice's Service.
-	owners map[plan.ObjectName]string
+	owners map[model.ObjectName]string
 	cidrs  map[string][]netip.Prefix
 }
 
 func newServiceView(config Config, node *edge.Node) *serviceView {
-	return &serviceView{node: node, class: config.Class, owners: map[plan.ObjectName]string{}, cidrs: map[string][]netip.Prefix{}}
+	return &serviceView{node: node, class: config.Class, owners: map[model.ObjectName]string{}, cidrs: map[string][]netip.Prefix{}}
 }
 
 func (v *serviceView) setService(service *corev1.Service) {
-	var revision plan.Revision
+	var revision model.Revision
 	edgeSide := convert.LoadBalancer(service, v.class)
 	if edgeSide != nil {
 		revision = convert.Revision(service)
@@ -36,12 +36,12 @@ func (v *serviceView) setService(service *corev1.Service) {
 	v.editService(convert.Name(service), convert.Service(service), edgeSide, revision)
 }
 
-func (v *serviceView) removeService(name plan.ObjectName) { v.editService(name, nil, nil, 0) }
+func (v *serviceView) removeService(name model.ObjectName) { v.editService(name, nil, nil, 0) }
 
-func (v *serviceView) editService(name plan.ObjectName, service *plan.Service, edgeSide *plan.EdgeService, revision plan.Revision) {
+func (v *serviceView) editService(name model.ObjectName, service *model.Service, edgeSide *model.EdgeService, revision model.Revision) {
 	v.node.Edit(func(c *edge.Cluster) {
 		c.SetService(name, service)
-		c.SetEdgeService(plan.Owner{Kind: plan.KindService, ObjectName: name}, edgeSide, revision)
+		c.SetEdgeService(model.Owner{Kind: model.KindService, ObjectName: name}, edgeSide, revision)
 	})
 }
 
@@ -56,11 +56,11 @@ func (v *serviceView) setSlice(slice *discoveryv1.EndpointSlice) {
 	}
 }
 
-func (v *serviceView) removeSlice(name plan.ObjectName) {
+func (v *serviceView) removeSlice(name model.ObjectName) {
 	if owner, known := v.owners[name]; known {
 		delete(v.owners, name)
 		v.node.Edit(func(c *edge.Cluster) {
-			c.SetSlice(plan.ObjectName{Namespace: name.Namespace, Name: owner}, name.Name, nil)
+			c.SetSlice(model.ObjectName{Namespace: name.Namespace, Name: owner}, name.Name, nil)
 		})
 	}
 }
@@ -69,11 +69,11 @@ func (v *serviceView) setEdgeService(service *v1alpha1.EdgeService) {
 	v.editEdgeService(convert.Name(service), convert.EdgeService(service), convert.Revision(service))
 }
 
-func (v *serviceView) removeEdgeService(name plan.ObjectName) { v.editEdgeService(name, nil, 0) }
+func (v *serviceView) removeEdgeService(name model.ObjectName) { v.editEdgeService(name, nil, 0) }
 
-func (v *serviceView) editEdgeService(name plan.ObjectName, service *plan.EdgeService, revision plan.Revision) {
+func (v *serviceView) editEdgeService(name model.ObjectName, service *model.EdgeService, revision model.Revision) {
 	v.node.Edit(func(c *edge.Cluster) {
-		c.SetEdgeService(plan.Owner{Kind: plan.KindEdgeService, ObjectName: name}, service, revision)
+		c.SetEdgeService(model.Owner{Kind: model.KindEdgeService, ObjectName: name}, service, revision)
 	})
 }
 
@@ -82,7 +82,7 @@ func (v *serviceView) setCIDR(cidr *networkingv1.ServiceCIDR) {
 	v.editCIDRs()
 }
 
-func (v *serviceView) removeCIDR(name plan.ObjectName) {
+func (v *serviceView) removeCIDR(name model.ObjectName) {
 	delete(v.cidrs, name.Name)
 	v.editCIDRs()
 }

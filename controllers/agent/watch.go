@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/edgelb/edgelb/controllers/convert"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 type object interface {
@@ -30,11 +30,11 @@ type object interface {
 // An informer would hold every Service and EndpointSlice a second time.
 type feed[T object] struct {
 	set    func(T)
-	remove func(plan.ObjectName)
+	remove func(model.ObjectName)
 	// listed is closed after the first complete list.
 	listed chan struct{}
 	once   sync.Once
-	known  map[plan.ObjectName]struct{}
+	known  map[model.ObjectName]struct{}
 }
 
 func (f *feed[T]) Add(item any) error {
@@ -61,7 +61,7 @@ func (f *feed[T]) Delete(item any) error {
 
 func (f *feed[T]) Replace(items []any, _ string) error {
 	gone := f.known
-	f.known = make(map[plan.ObjectName]struct{}, len(items))
+	f.known = make(map[model.ObjectName]struct{}, len(items))
 	for _, item := range items {
 		if err := f.Add(item); err != nil {
 			maps.Copy(f.known, gone)
@@ -95,7 +95,7 @@ type plainList struct{}
 func (plainList) IsWatchListSemanticsUnSupported() bool { return true }
 
 // watch feeds a resource until ctx ends. The channel is closed after the first complete list.
-func watch[T object](ctx context.Context, log *slog.Logger, from source, example T, set func(T), remove func(plan.ObjectName)) <-chan struct{} {
+func watch[T object](ctx context.Context, log *slog.Logger, from source, example T, set func(T), remove func(model.ObjectName)) <-chan struct{} {
 	f := &feed[T]{set: set, remove: remove, listed: make(chan struct{})}
 	ctx, stop := context.WithCancel(ctx)
 	lister := cache.NewListWatchFromClient(from.client, from.resource, from.namespace, fields.Everything())

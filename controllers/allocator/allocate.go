@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Allocate answers a request and sets the grant aside. If the request cannot be
@@ -50,14 +50,14 @@ func (a *Allocator) Keep(request Request, refusal *Refusal) Result {
 	return a.hold(request.Owner, Result{Grant: kept, Refusal: refusal})
 }
 
-func (a *Allocator) hold(owner plan.Owner, result Result) Result {
+func (a *Allocator) hold(owner model.Owner, result Result) Result {
 	if len(result.Grant.Leases) == 0 {
 		result.Grant = Grant{}
 		return result
 	}
 	for _, lease := range result.Grant.Leases {
 		if p := a.poolNamed(lease.Pool); p != nil && len(a.holders[lease.Address]) == 0 {
-			p.last[plan.FamilyOf(lease.Address)] = lease.Address
+			p.last[model.FamilyOf(lease.Address)] = lease.Address
 		}
 	}
 	if held := a.claims[owner]; !slices.ContainsFunc(held.all(), result.Grant.Equal) {
@@ -99,7 +99,7 @@ func (a *Allocator) refresh(lease Lease) Lease {
 }
 
 // choose finds one family's address. It changes nothing.
-func (a *Allocator) choose(request Request, held Grant, family plan.Family) (Lease, *Refusal) {
+func (a *Allocator) choose(request Request, held Grant, family model.Family) (Lease, *Refusal) {
 	pinned, isPinned := ofFamily(request.Addresses, family)
 	if lease, has := held.lease(family); has && (!isPinned || pinned == lease.Address) {
 		lease = a.refresh(lease)
@@ -166,7 +166,7 @@ func (a *Allocator) claim(request Request, address netip.Addr, poolName string) 
 }
 
 // assign finds an address: that of the service's sharing key, or else a free one.
-func (a *Allocator) assign(request Request, family plan.Family) (Lease, *Refusal) {
+func (a *Allocator) assign(request Request, family model.Family) (Lease, *Refusal) {
 	pools, refusal := a.eligible(request, family)
 	if refusal != nil {
 		return Lease{}, refusal
@@ -194,7 +194,7 @@ func (a *Allocator) assign(request Request, family plan.Family) (Lease, *Refusal
 		family, strings.Join(names, ", "))
 }
 
-func (a *Allocator) eligible(request Request, family plan.Family) ([]*pool, *Refusal) {
+func (a *Allocator) eligible(request Request, family model.Family) ([]*pool, *Refusal) {
 	if request.Pool != "" {
 		p := a.poolNamed(request.Pool)
 		switch {
@@ -221,7 +221,7 @@ func (a *Allocator) eligible(request Request, family plan.Family) ([]*pool, *Ref
 }
 
 // sharedAddresses returns the pool's addresses that the request's sharing key reaches.
-func (a *Allocator) sharedAddresses(request Request, p *pool, family plan.Family) []netip.Addr {
+func (a *Allocator) sharedAddresses(request Request, p *pool, family model.Family) []netip.Addr {
 	var addresses []netip.Addr
 	for _, other := range a.sharers[request.SharingKey] {
 		if other == request.Owner || (other.Namespace != request.Owner.Namespace && !p.SharedAcrossNamespaces) {
@@ -254,7 +254,7 @@ func (a *Allocator) mayShare(request Request, address netip.Addr, p *pool) *Refu
 	return nil
 }
 
-func (a *Allocator) portConflict(owner plan.Owner, address netip.Addr, ports ...v1alpha1.GrantedPort) *Refusal {
+func (a *Allocator) portConflict(owner model.Owner, address netip.Addr, ports ...v1alpha1.GrantedPort) *Refusal {
 	for _, other := range a.neighbours(owner, address) {
 		for _, theirs := range other.Ports {
 			for _, port := range ports {
@@ -301,9 +301,9 @@ func intersect(a, b v1alpha1.GrantedPort) v1alpha1.GrantedPort {
 	return part
 }
 
-func ofFamily(addresses []netip.Addr, family plan.Family) (netip.Addr, bool) {
+func ofFamily(addresses []netip.Addr, family model.Family) (netip.Addr, bool) {
 	for _, address := range addresses {
-		if plan.FamilyOf(address) == family {
+		if model.FamilyOf(address) == family {
 			return address, true
 		}
 	}

@@ -13,17 +13,17 @@ import (
 
 	"go4.org/netipx"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Allocator knows the pools, and who has which address.
 type Allocator struct {
 	// pools are in the order in which they are tried.
 	pools   []*pool
-	claims  map[plan.Owner]claims
-	holders map[netip.Addr][]plan.Owner
+	claims  map[model.Owner]claims
+	holders map[netip.Addr][]model.Owner
 	// sharers lists the holders of each sharing key.
-	sharers   map[string][]plan.Owner
+	sharers   map[string][]model.Owner
 	occupants map[netip.Addr][]Occupant
 	occupied  map[Occupant][]netip.Addr
 	// reserved indexes the reservations.
@@ -42,9 +42,9 @@ func (c claims) all() []Grant { return append([]Grant{c.settled}, c.pending...) 
 // New returns an allocator with no pools.
 func New() *Allocator {
 	return &Allocator{
-		claims:       map[plan.Owner]claims{},
-		holders:      map[netip.Addr][]plan.Owner{},
-		sharers:      map[string][]plan.Owner{},
+		claims:       map[model.Owner]claims{},
+		holders:      map[netip.Addr][]model.Owner{},
+		sharers:      map[string][]model.Owner{},
 		occupants:    map[netip.Addr][]Occupant{},
 		occupied:     map[Occupant][]netip.Addr{},
 		reservations: map[Source][]*Reservation{},
@@ -55,7 +55,7 @@ func New() *Allocator {
 // Restore replays a grant from a service's status. Every grant must be replayed
 // before the first call of Allocate. One that clashes with an earlier one is
 // refused, and its service is then treated as a newcomer.
-func (a *Allocator) Restore(owner plan.Owner, grant Grant) bool {
+func (a *Allocator) Restore(owner model.Owner, grant Grant) bool {
 	for _, lease := range grant.Leases {
 		for _, other := range a.neighbours(owner, lease.Address) {
 			if grant.SharingKey == "" || grant.SharingKey != other.SharingKey {
@@ -71,14 +71,14 @@ func (a *Allocator) Restore(owner plan.Owner, grant Grant) bool {
 }
 
 // Settled reports whether the grant is known to be the one in the service's status.
-func (a *Allocator) Settled(owner plan.Owner, grant Grant) bool {
+func (a *Allocator) Settled(owner model.Owner, grant Grant) bool {
 	held := a.claims[owner]
 	return len(held.pending) == 0 && held.settled.Equal(grant)
 }
 
 // Settle records that the service's status now shows a grant that Allocate
 // returned, and frees the rest. It reports whether the service held anything else.
-func (a *Allocator) Settle(owner plan.Owner, grant Grant) (freed bool) {
+func (a *Allocator) Settle(owner model.Owner, grant Grant) (freed bool) {
 	freed = slices.ContainsFunc(a.claims[owner].all(), func(other Grant) bool {
 		return len(other.Leases) > 0 && !other.Equal(grant)
 	})
@@ -87,7 +87,7 @@ func (a *Allocator) Settle(owner plan.Owner, grant Grant) (freed bool) {
 }
 
 // Release frees all that a service holds, and reports whether there was anything.
-func (a *Allocator) Release(owner plan.Owner) (freed bool) { return a.Settle(owner, Grant{}) }
+func (a *Allocator) Release(owner model.Owner) (freed bool) { return a.Settle(owner, Grant{}) }
 
 // Occupy replaces the addresses that an occupant has. It reports whether they
 // changed, and whether it gave up any. A holder of one keeps it.
@@ -109,8 +109,8 @@ func (a *Allocator) Occupy(occupant Occupant, addresses []netip.Addr) (changed, 
 }
 
 // HoldersIn returns the services that hold an address of the set, perhaps more than once each.
-func (a *Allocator) HoldersIn(set *netipx.IPSet) []plan.Owner {
-	var owners []plan.Owner
+func (a *Allocator) HoldersIn(set *netipx.IPSet) []model.Owner {
+	var owners []model.Owner
 	if size(set) > int64(len(a.holders)) {
 		for address, holders := range a.holders {
 			if set.Contains(address) {
@@ -127,7 +127,7 @@ func (a *Allocator) HoldersIn(set *netipx.IPSet) []plan.Owner {
 	return owners
 }
 
-func (a *Allocator) setClaims(owner plan.Owner, next claims) {
+func (a *Allocator) setClaims(owner model.Owner, next claims) {
 	for _, grant := range a.claims[owner].all() {
 		remove(a.sharers, grant.SharingKey, owner)
 		for _, lease := range grant.Leases {
@@ -148,11 +148,11 @@ func (a *Allocator) setClaims(owner plan.Owner, next claims) {
 
 // neighbour is another service's claim on an address.
 type neighbour struct {
-	owner plan.Owner
+	owner model.Owner
 	Grant
 }
 
-func (a *Allocator) neighbours(owner plan.Owner, address netip.Addr) []neighbour {
+func (a *Allocator) neighbours(owner model.Owner, address netip.Addr) []neighbour {
 	var found []neighbour
 	for _, other := range a.holders[address] {
 		if other == owner {

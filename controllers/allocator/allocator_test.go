@@ -12,7 +12,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge/iprange"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 func newPool(name, entries string, edits ...func(*Pool)) Pool {
@@ -41,9 +41,9 @@ func parseRequest(text string) Request {
 		namespace, name = "default", words[0]
 	}
 	r := Request{
-		Owner:           plan.Owner{ObjectName: plan.ObjectName{Namespace: namespace, Name: name}},
+		Owner:           model.Owner{ObjectName: model.ObjectName{Namespace: namespace, Name: name}},
 		NamespaceLabels: labels.Set{"name": namespace},
-		Families:        []plan.Family{plan.IPv4},
+		Families:        []model.Family{model.IPv4},
 	}
 	for _, word := range words[1:] {
 		switch field, value, _ := strings.Cut(word, "="); field {
@@ -62,9 +62,9 @@ func parseRequest(text string) Request {
 			_, _ = fmt.Sscanf(value, "%d-%d", &port.Port, &port.EndPort) // the end is optional
 			r.Ports = append(r.Ports, port)
 		case "dual":
-			r.Families = append(r.Families, plan.IPv6)
+			r.Families = append(r.Families, model.IPv6)
 		case "prefer-dual":
-			r.OptionalFamilies = []plan.Family{plan.IPv6}
+			r.OptionalFamilies = []model.Family{model.IPv6}
 		case "direct":
 			r.Exclusive = true
 		default:

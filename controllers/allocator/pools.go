@@ -11,7 +11,7 @@ import (
 	"go4.org/netipx"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // MaxCount is where counts of addresses stop: the largest integer that every JSON reader holds exactly.
@@ -35,12 +35,12 @@ type pool struct {
 	// own leaves out the addresses that an older pool has too, so that a new
 	// pool that overlaps changes nothing for those already in use.
 	own    *netipx.IPSet
-	ranges map[plan.Family][]netipx.IPRange
+	ranges map[model.Family][]netipx.IPRange
 	// split is nil while it is out of date.
 	split *split
 	// last is where each family's search resumes. Going round, instead of taking the
 	// lowest address, keeps a search short and lets a freed address rest.
-	last map[plan.Family]netip.Addr
+	last map[model.Family]netip.Addr
 }
 
 // SetPools replaces the pools. It takes no address from its holder.
@@ -56,7 +56,7 @@ func (a *Allocator) SetPools(pools []Pool) {
 		own.RemoveSet(finish(&older))
 		older.AddSet(given.Addresses)
 
-		p := &pool{Pool: given, own: finish(&own), last: map[plan.Family]netip.Addr{}}
+		p := &pool{Pool: given, own: finish(&own), last: map[model.Family]netip.Addr{}}
 		p.ranges = byFamily(p.own)
 		if previous := a.poolNamed(given.Name); previous != nil {
 			p.last = previous.last
@@ -69,10 +69,10 @@ func (a *Allocator) SetPools(pools []Pool) {
 	a.pools = built
 }
 
-func byFamily(set *netipx.IPSet) map[plan.Family][]netipx.IPRange {
-	ranges := map[plan.Family][]netipx.IPRange{}
+func byFamily(set *netipx.IPSet) map[model.Family][]netipx.IPRange {
+	ranges := map[model.Family][]netipx.IPRange{}
 	for _, run := range set.Ranges() {
-		family := plan.FamilyOf(run.From())
+		family := model.FamilyOf(run.From())
 		ranges[family] = append(ranges[family], run)
 	}
 	return ranges
@@ -153,7 +153,7 @@ type Usage struct {
 	// FirstReserved says what the lowest reserved address is.
 	FirstReserved string
 	// Exhausted lists the families in which the pool has nothing left to give unasked.
-	Exhausted []plan.Family
+	Exhausted []model.Family
 	// Outside are addresses that services took from the pool, and that no pool contains any longer.
 	Outside []netip.Addr
 	// Overlaps are in the pools' order of priority.
@@ -188,7 +188,7 @@ func (a *Allocator) Usage(name string) (Usage, bool) {
 			continue
 		}
 		lease := Lease{Address: address, Pool: name}
-		fromHere := func(owner plan.Owner) bool { return slices.Contains(a.claims[owner].settled.Leases, lease) }
+		fromHere := func(owner model.Owner) bool { return slices.Contains(a.claims[owner].settled.Leases, lease) }
 		if slices.ContainsFunc(holders, fromHere) && !a.InPool(address) {
 			usage.Outside = append(usage.Outside, address)
 		}
@@ -200,7 +200,7 @@ func (a *Allocator) Usage(name string) (Usage, bool) {
 		}
 	}
 	usage.Used = min(MaxCount, usage.Used+usage.Reserved)
-	for _, family := range []plan.Family{plan.IPv4, plan.IPv6} {
+	for _, family := range []model.Family{model.IPv4, model.IPv6} {
 		if _, found := a.firstFree(p, family); !found && len(p.ranges[family]) > 0 {
 			usage.Exhausted = append(usage.Exhausted, family)
 		}
@@ -218,7 +218,7 @@ func (a *Allocator) Usage(name string) (Usage, bool) {
 	return usage, true
 }
 
-func (a *Allocator) firstFree(p *pool, family plan.Family) (netip.Addr, bool) {
+func (a *Allocator) firstFree(p *pool, family model.Family) (netip.Addr, bool) {
 	for address := range candidates(a.splitOf(p).open[family], p.last[family]) {
 		if len(a.holders[address]) == 0 && len(a.occupants[address]) == 0 {
 			return address, true

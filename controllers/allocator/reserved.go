@@ -8,7 +8,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Reservation is a set of addresses that the cluster depends on. No service is given one.
@@ -35,7 +35,7 @@ const (
 // Source names the object, or the setting, that reservations come from.
 type Source struct {
 	Kind string
-	plan.ObjectName
+	model.ObjectName
 }
 
 func (r *Reservation) equal(other *Reservation) bool {
@@ -44,7 +44,7 @@ func (r *Reservation) equal(other *Reservation) bool {
 
 // Reserve replaces a source's reservations. It returns the services that hold
 // an address which that touches, and whether it touches a pool.
-func (a *Allocator) Reserve(source Source, reservations []*Reservation) (holders []plan.Owner, pooled bool) {
+func (a *Allocator) Reserve(source Source, reservations []*Reservation) (holders []model.Owner, pooled bool) {
 	before := a.reservations[source]
 	if slices.EqualFunc(before, reservations, (*Reservation).equal) {
 		return nil, false
@@ -140,7 +140,7 @@ func (a *Allocator) warning(leases []Lease) *Refusal {
 type split struct {
 	reserved *netipx.IPSet
 	// open are the rest of the pool's own.
-	open map[plan.Family][]netipx.IPRange
+	open map[model.Family][]netipx.IPRange
 }
 
 // splitOf remembers its answer until a reservation within the pool changes.

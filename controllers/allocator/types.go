@@ -8,15 +8,15 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Request is what a service asks for.
 type Request struct {
-	Owner           plan.Owner
+	Owner           model.Owner
 	NamespaceLabels labels.Set
 	// Families must each get an address. OptionalFamilies get one if they can.
-	Families, OptionalFamilies []plan.Family
+	Families, OptionalFamilies []model.Family
 	// Addresses pins the address of a family.
 	Addresses []netip.Addr
 	Ports     []v1alpha1.GrantedPort
@@ -74,9 +74,9 @@ func (g Grant) has(address netip.Addr) bool {
 	return slices.ContainsFunc(g.Leases, func(lease Lease) bool { return lease.Address == address })
 }
 
-func (g Grant) lease(family plan.Family) (Lease, bool) {
+func (g Grant) lease(family model.Family) (Lease, bool) {
 	for _, lease := range g.Leases {
-		if plan.FamilyOf(lease.Address) == family {
+		if model.FamilyOf(lease.Address) == family {
 			return lease, true
 		}
 	}
@@ -106,7 +106,7 @@ func refuse(reason, format string, args ...any) *Refusal {
 type Occupant struct {
 	// Node is set for a node, and Service otherwise.
 	Node    string
-	Service plan.Owner
+	Service model.Owner
 	// Adoptable marks addresses that the Service will ask to inherit.
 	Adoptable bool
 }

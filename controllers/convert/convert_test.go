@@ -9,7 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 func TestServiceLeavesOutOnlyWhatItCannotRead(t *testing.T) {
@@ -41,13 +41,13 @@ func TestEndpointStates(t *testing.T) {
 	yes, no := new(true), new(false)
 	for _, row := range []struct {
 		conditions discoveryv1.EndpointConditions
-		want       plan.EndpointState
+		want       model.EndpointState
 	}{
-		{discoveryv1.EndpointConditions{}, plan.Ready},
-		{discoveryv1.EndpointConditions{Ready: yes, Serving: no, Terminating: yes}, plan.Ready},
-		{discoveryv1.EndpointConditions{Ready: no}, plan.NotReady},
-		{discoveryv1.EndpointConditions{Ready: no, Serving: yes, Terminating: yes}, plan.Terminating},
-		{discoveryv1.EndpointConditions{Ready: no, Serving: no, Terminating: yes}, plan.NotReady},
+		{discoveryv1.EndpointConditions{}, model.Ready},
+		{discoveryv1.EndpointConditions{Ready: yes, Serving: no, Terminating: yes}, model.Ready},
+		{discoveryv1.EndpointConditions{Ready: no}, model.NotReady},
+		{discoveryv1.EndpointConditions{Ready: no, Serving: yes, Terminating: yes}, model.Terminating},
+		{discoveryv1.EndpointConditions{Ready: no, Serving: no, Terminating: yes}, model.NotReady},
 	} {
 		if got := state(row.conditions); got != row.want {
 			t.Errorf("%v: state %d, want %d", row.conditions.String(), got, row.want)

@@ -10,15 +10,15 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
-var modes = map[v1alpha1.Mode]plan.Mode{v1alpha1.ModeDirect: plan.ModeDirect, v1alpha1.ModeMasquerade: plan.ModeMasquerade}
+var modes = map[v1alpha1.Mode]model.Mode{v1alpha1.ModeDirect: model.ModeDirect, v1alpha1.ModeMasquerade: model.ModeMasquerade}
 
 // EdgeService converts an EdgeService with its defaults filled in. It returns nil for one with no address yet.
-func EdgeService(service *v1alpha1.EdgeService) *plan.EdgeService {
+func EdgeService(service *v1alpha1.EdgeService) *model.EdgeService {
 	spec := &service.Spec
-	converted := &plan.EdgeService{
+	converted := &model.EdgeService{
 		Created:      service.CreationTimestamp.Time,
 		Shared:       spec.SharingKey != "" || len(service.Status.Ports) > 0,
 		Mode:         modes[spec.Mode],
@@ -29,17 +29,17 @@ func EdgeService(service *v1alpha1.EdgeService) *plan.EdgeService {
 	}
 	for _, allocated := range service.Status.Addresses {
 		if address, ok := unicast(string(allocated.IP)); ok {
-			converted.Addresses = append(converted.Addresses, plan.Allocation{Address: address, Pool: intern(allocated.Pool)})
+			converted.Addresses = append(converted.Addresses, model.Allocation{Address: address, Pool: intern(allocated.Pool)})
 		}
 	}
 	if len(converted.Addresses) == 0 {
 		return nil
 	}
 	for _, backend := range spec.Backends {
-		converted.Backends = append(converted.Backends, plan.Backend{Service: backend.Service, Weight: uint32(ptr.Deref(backend.Weight, 1))})
+		converted.Backends = append(converted.Backends, model.Backend{Service: backend.Service, Weight: uint32(ptr.Deref(backend.Weight, 1))})
 	}
 	for _, port := range spec.Ports {
-		converted.Ports = append(converted.Ports, plan.EdgePort{PortRange: portRange(port.Protocol, port.Port, port.EndPort), ServicePort: portRef(port.ServicePort)})
+		converted.Ports = append(converted.Ports, model.EdgePort{PortRange: portRange(port.Protocol, port.Port, port.EndPort), ServicePort: portRef(port.ServicePort)})
 	}
 	for _, port := range service.Status.Ports {
 		converted.Granted = append(converted.Granted, portRange(port.Protocol, port.Port, port.EndPort))
@@ -48,7 +48,7 @@ func EdgeService(service *v1alpha1.EdgeService) *plan.EdgeService {
 		converted.Affinity = time.Duration(affinity.TimeoutSeconds) * time.Second
 	}
 	if limits := spec.Limits; limits != nil {
-		converted.Limits = plan.Limits{
+		converted.Limits = model.Limits{
 			NewPerSecond: uint32(limits.NewConnectionsPerSourcePerSecond), Open: uint32(limits.ConnectionsPerSource), SYNProxy: limits.SYNProxy,
 		}
 	}
@@ -56,7 +56,7 @@ func EdgeService(service *v1alpha1.EdgeService) *plan.EdgeService {
 }
 
 // LoadBalancer returns the edge's side of a Service, or nil if it has none.
-func LoadBalancer(service *corev1.Service, class loadbalancer.Class) *plan.EdgeService {
+func LoadBalancer(service *corev1.Service, class loadbalancer.Class) *model.EdgeService {
 	if !class.Serves(service) {
 		return nil
 	}
@@ -68,22 +68,22 @@ func LoadBalancer(service *corev1.Service, class loadbalancer.Class) *plan.EdgeS
 	return converted
 }
 
-func portRange(name v1alpha1.Protocol, port, endPort int32) plan.PortRange {
-	return plan.PortRange{Protocol: protocol(name), Port: uint16(port), EndPort: uint16(endPort)}
+func portRange(name v1alpha1.Protocol, port, endPort int32) model.PortRange {
+	return model.PortRange{Protocol: protocol(name), Port: uint16(port), EndPort: uint16(endPort)}
 }
 
-func portRef(port *intstr.IntOrString) plan.PortRef {
+func portRef(port *intstr.IntOrString) model.PortRef {
 	if port == nil {
-		return plan.PortRef{}
+		return model.PortRef{}
 	}
-	return plan.PortRef{Name: port.StrVal, Number: uint16(port.IntVal)}
+	return model.PortRef{Name: port.StrVal, Number: uint16(port.IntVal)}
 }
 
-func healthCheck(check *v1alpha1.HealthCheck) *plan.HealthCheck {
+func healthCheck(check *v1alpha1.HealthCheck) *model.HealthCheck {
 	if check == nil {
 		return nil
 	}
-	converted := &plan.HealthCheck{
+	converted := &model.HealthCheck{
 		Port:             portRef(check.Port),
 		Interval:         time.Duration(check.IntervalMilliseconds) * time.Millisecond,
 		FailureThreshold: int(check.FailureThreshold),

@@ -7,15 +7,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // TransportNative is the transport that an agent reports if it can be reached without the tunnel.
 const TransportNative = "native"
 
 // Node converts a Node. WithEdgeNode adds its role.
-func Node(node *corev1.Node) plan.Node {
-	converted := plan.Node{Labels: node.Labels, Zone: node.Labels[corev1.LabelTopologyZone], PodRanges: Prefixes(node.Spec.PodCIDRs)}
+func Node(node *corev1.Node) model.Node {
+	converted := model.Node{Labels: node.Labels, Zone: node.Labels[corev1.LabelTopologyZone], PodRanges: Prefixes(node.Spec.PodCIDRs)}
 	if len(converted.PodRanges) == 0 && node.Spec.PodCIDR != "" {
 		converted.PodRanges = Prefixes([]string{node.Spec.PodCIDR})
 	}
@@ -31,9 +31,9 @@ func Node(node *corev1.Node) plan.Node {
 }
 
 // WithEdgeNode adds to a node what its EdgeNode says.
-func WithEdgeNode(node plan.Node, edgeNode *v1alpha1.EdgeNode) plan.Node {
+func WithEdgeNode(node model.Node, edgeNode *v1alpha1.EdgeNode) model.Node {
 	if edgeNode.Spec.Role == v1alpha1.RoleEdge {
-		node.ID = plan.EdgeID(edgeNode.Spec.ID)
+		node.ID = model.EdgeID(edgeNode.Spec.ID)
 	}
 	node.TunnelOnly = edgeNode.Status.Transport != "" && edgeNode.Status.Transport != TransportNative
 	node.Drained = edgeNode.Status.Drain == v1alpha1.DrainDrained

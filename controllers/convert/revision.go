@@ -10,13 +10,13 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Revision changes with an edit of an EdgeService or of a Service of type
 // LoadBalancer, and with what it is granted. Agents and operators of
 // different versions must agree on it, so what it covers must not change.
-func Revision(object metav1.Object) plan.Revision {
+func Revision(object metav1.Object) model.Revision {
 	covered := []any{object.GetUID()}
 	var status v1alpha1.EdgeServiceStatus
 	switch object := object.(type) {
@@ -38,5 +38,5 @@ func Revision(object metav1.Object) plan.Revision {
 	}
 	text, _ := json.Marshal(covered) // strings and numbers cannot fail
 	sum := sha256.Sum256(text)
-	return plan.Revision(binary.BigEndian.Uint32(sum[:]))
+	return model.Revision(binary.BigEndian.Uint32(sum[:]))
 }

@@ -12,21 +12,21 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge/iprange"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // maxPasswordBytes is the kernel's limit for a TCP MD5 key.
 const maxPasswordBytes = 80
 
 // Pool converts an EdgePool.
-func Pool(pool *v1alpha1.EdgePool) *plan.Pool {
+func Pool(pool *v1alpha1.EdgePool) *model.Pool {
 	addresses, _ := iprange.ParseSet(pool.Spec.Addresses) // the operator reports a bad entry
-	converted := &plan.Pool{Ranges: addresses.Prefixes(), Nodes: selector(pool.Spec.NodeSelector)}
+	converted := &model.Pool{Ranges: addresses.Prefixes(), Nodes: selector(pool.Spec.NodeSelector)}
 	if pool.Spec.Advertisements == nil {
-		converted.Advertisements = []plan.Advertisement{{}}
+		converted.Advertisements = []model.Advertisement{{}}
 	}
 	for _, given := range pool.Spec.Advertisements {
-		advertisement := plan.Advertisement{
+		advertisement := model.Advertisement{
 			Ranges:      given.Routes == v1alpha1.RoutesRanges,
 			Communities: communities(given.Communities),
 			Peers:       selector(given.PeerSelector),
@@ -41,10 +41,10 @@ func Pool(pool *v1alpha1.EdgePool) *plan.Pool {
 }
 
 // Router converts an EdgePeer. The Secret is the one that it names, or nil if there is none.
-func Router(peer *v1alpha1.EdgePeer, secret *corev1.Secret) *plan.Router {
+func Router(peer *v1alpha1.EdgePeer, secret *corev1.Secret) *model.BGPPeer {
 	spec := &peer.Spec
-	router := &plan.Router{
-		SessionConfig: plan.SessionConfig{
+	router := &model.BGPPeer{
+		SessionConfig: model.SessionConfig{
 			Name:            peer.Name,
 			Port:            uint16(spec.Port),
 			ASN:             uint32(spec.ASN),
@@ -62,9 +62,9 @@ func Router(peer *v1alpha1.EdgePeer, secret *corev1.Secret) *plan.Router {
 		router.Password, router.Blocked = password(reference, secret)
 	}
 	if gateway := spec.DefaultGateway; gateway != nil {
-		router.Gateway = &plan.Gateway{Family: plan.IPv4, Interface: gateway.Interface}
-		if string(gateway.IPFamily) == plan.IPv6.String() {
-			router.Gateway.Family = plan.IPv6
+		router.Gateway = &model.Gateway{Family: model.IPv4, Interface: gateway.Interface}
+		if string(gateway.IPFamily) == model.IPv6.String() {
+			router.Gateway.Family = model.IPv6
 		}
 	} else if address, err := iprange.ParseAddress(string(spec.Address)); err != nil {
 		router.Blocked = fmt.Sprintf("spec.address: %v", err)
@@ -75,10 +75,10 @@ func Router(peer *v1alpha1.EdgePeer, secret *corev1.Secret) *plan.Router {
 		router.RestartTime = time.Duration(restart.RestartTimeSeconds) * time.Second
 	}
 	if bfd := spec.BFD; bfd != nil {
-		router.BFD = &plan.BFD{Interval: time.Duration(bfd.IntervalMilliseconds) * time.Millisecond, Multiplier: uint8(bfd.Multiplier)}
+		router.BFD = &model.BFD{Interval: time.Duration(bfd.IntervalMilliseconds) * time.Millisecond, Multiplier: uint8(bfd.Multiplier)}
 	}
 	if ranges := spec.ServiceRanges; ranges != nil {
-		router.ServiceRanges = &plan.Advertisement{Ranges: true, Communities: communities(ranges.Communities)}
+		router.ServiceRanges = &model.Advertisement{Ranges: true, Communities: communities(ranges.Communities)}
 	}
 	return router
 }
@@ -102,7 +102,7 @@ func password(reference *v1alpha1.SecretKeyRef, secret *corev1.Secret) (key, blo
 }
 
 // selector matches nothing if it cannot be read.
-func selector(given *metav1.LabelSelector) plan.Selector {
+func selector(given *metav1.LabelSelector) model.Selector {
 	if given == nil {
 		return nil
 	}
@@ -110,8 +110,8 @@ func selector(given *metav1.LabelSelector) plan.Selector {
 	return func(set map[string]string) bool { return err == nil && parsed.Matches(labels.Set(set)) }
 }
 
-func communities(texts []v1alpha1.Community) []plan.Community {
-	var converted []plan.Community
+func communities(texts []v1alpha1.Community) []model.Community {
+	var converted []model.Community
 	for _, text := range texts {
 		if community, ok := parseCommunity(string(text)); ok {
 			converted = append(converted, community)
@@ -120,7 +120,7 @@ func communities(texts []v1alpha1.Community) []plan.Community {
 	return converted
 }
 
-func parseCommunity(text string) (plan.Community, bool) {
+func parseCommunity(text string) (model.Community, bool) {
 	parts := strings.SplitN(text, ":", 3)
 	large, bits := len(parts) == 3, 16
 	if large {
@@ -130,9 +130,9 @@ func parseCommunity(text string) (plan.Community, bool) {
 	for i, part := range parts {
 		number, err := strconv.ParseUint(part, 10, bits)
 		if err != nil {
-			return plan.Community{}, false
+			return model.Community{}, false
 		}
 		numbers[i] = uint32(number)
 	}
-	return plan.Community{Large: large, First: numbers[0], Second: numbers[1], Third: numbers[2]}, len(parts) > 1
+	return model.Community{Large: large, First: numbers[0], Second: numbers[1], Third: numbers[2]}, len(parts) > 1
 }

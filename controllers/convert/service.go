@@ -16,25 +16,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // labelOtherProxy marks a Service that another proxy serves.
 const labelOtherProxy = "service.kubernetes.io/service-proxy-name"
 
 // Name returns an object's name.
-func Name(object metav1.Object) plan.ObjectName {
-	return plan.ObjectName{Namespace: intern(object.GetNamespace()), Name: object.GetName()}
+func Name(object metav1.Object) model.ObjectName {
+	return model.ObjectName{Namespace: intern(object.GetNamespace()), Name: object.GetName()}
 }
 
 // intern shares the memory of names that thousands of objects repeat.
 func intern(text string) string { return unique.Make(text).Value() }
 
 // Service converts a Service.
-func Service(service *corev1.Service) *plan.Service {
+func Service(service *corev1.Service) *model.Service {
 	spec := &service.Spec
 	_, otherProxy := service.Labels[labelOtherProxy]
-	converted := &plan.Service{
+	converted := &model.Service{
 		Created:             service.CreationTimestamp.Time,
 		Proxied:             !otherProxy && spec.Type != corev1.ServiceTypeExternalName && spec.ClusterIP != corev1.ClusterIPNone,
 		InternalLocal:       ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
@@ -42,7 +42,7 @@ func Service(service *corev1.Service) *plan.Service {
 		HealthCheckNodePort: uint16(spec.HealthCheckNodePort),
 	}
 	for _, port := range spec.Ports {
-		converted.Ports = append(converted.Ports, plan.ServicePort{
+		converted.Ports = append(converted.Ports, model.ServicePort{
 			Name: intern(port.Name), Protocol: protocol(port.Protocol), Port: uint16(port.Port), NodePort: uint16(port.NodePort),
 		})
 	}
@@ -77,16 +77,16 @@ func Service(service *corev1.Service) *plan.Service {
 }
 
 // Slice converts an EndpointSlice. It returns nil for one that holds no IP addresses.
-func Slice(slice *discoveryv1.EndpointSlice) *plan.Slice {
-	converted := &plan.Slice{Family: plan.IPv4, Endpoints: make([]plan.Endpoint, 0, len(slice.Endpoints))}
+func Slice(slice *discoveryv1.EndpointSlice) *model.Slice {
+	converted := &model.Slice{Family: model.IPv4, Endpoints: make([]model.Endpoint, 0, len(slice.Endpoints))}
 	if slice.AddressType == discoveryv1.AddressTypeIPv6 {
-		converted.Family = plan.IPv6
+		converted.Family = model.IPv6
 	} else if slice.AddressType != discoveryv1.AddressTypeIPv4 {
 		return nil
 	}
 	for _, port := range slice.Ports {
 		if number := ptr.Deref(port.Port, 0); number > 0 && number <= 0xffff {
-			converted.Ports = append(converted.Ports, plan.SlicePort{
+			converted.Ports = append(converted.Ports, model.SlicePort{
 				Name: intern(ptr.Deref(port.Name, "")), Protocol: protocol(ptr.Deref(port.Protocol, "")), Port: uint16(number),
 			})
 		}
@@ -97,9 +97,9 @@ func Slice(slice *discoveryv1.EndpointSlice) *plan.Slice {
 			continue
 		}
 		// The API gives meaning to the first address only.
-		if address, ok := unicast(endpoint.Addresses[0]); ok && plan.FamilyOf(address) == converted.Family {
-			converted.Endpoints = append(converted.Endpoints, plan.Endpoint{
-				Address: address, Node: plan.NodeName(intern(ptr.Deref(endpoint.NodeName, ""))), Hints: hints(endpoint.Hints), State: state(endpoint.Conditions),
+		if address, ok := unicast(endpoint.Addresses[0]); ok && model.FamilyOf(address) == converted.Family {
+			converted.Endpoints = append(converted.Endpoints, model.Endpoint{
+				Address: address, Node: model.NodeName(intern(ptr.Deref(endpoint.NodeName, ""))), Hints: hints(endpoint.Hints), State: state(endpoint.Conditions),
 			})
 		}
 	}
@@ -107,42 +107,42 @@ func Slice(slice *discoveryv1.EndpointSlice) *plan.Slice {
 }
 
 // SliceService names the Service that a slice belongs to.
-func SliceService(slice *discoveryv1.EndpointSlice) plan.ObjectName {
-	return plan.ObjectName{Namespace: intern(slice.Namespace), Name: slice.Labels[discoveryv1.LabelServiceName]}
+func SliceService(slice *discoveryv1.EndpointSlice) model.ObjectName {
+	return model.ObjectName{Namespace: intern(slice.Namespace), Name: slice.Labels[discoveryv1.LabelServiceName]}
 }
 
-func state(conditions discoveryv1.EndpointConditions) plan.EndpointState {
+func state(conditions discoveryv1.EndpointConditions) model.EndpointState {
 	switch {
 	case ptr.Deref(conditions.Ready, true):
-		return plan.Ready
+		return model.Ready
 	case ptr.Deref(conditions.Serving, true) && ptr.Deref(conditions.Terminating, false):
-		return plan.Terminating
+		return model.Terminating
 	}
-	return plan.NotReady
+	return model.NotReady
 }
 
-func hints(given *discoveryv1.EndpointHints) *plan.Hints {
+func hints(given *discoveryv1.EndpointHints) *model.Hints {
 	if given == nil {
 		return nil
 	}
-	converted := &plan.Hints{}
+	converted := &model.Hints{}
 	for _, zone := range given.ForZones {
 		converted.Zones = append(converted.Zones, intern(zone.Name))
 	}
 	for _, node := range given.ForNodes {
-		converted.Nodes = append(converted.Nodes, plan.NodeName(intern(node.Name)))
+		converted.Nodes = append(converted.Nodes, model.NodeName(intern(node.Name)))
 	}
 	return converted
 }
 
-func protocol[Name ~string](name Name) plan.Protocol {
+func protocol[Name ~string](name Name) model.Protocol {
 	switch corev1.Protocol(name) {
 	case corev1.ProtocolUDP:
-		return plan.UDP
+		return model.UDP
 	case corev1.ProtocolSCTP:
-		return plan.SCTP
+		return model.SCTP
 	default:
-		return plan.TCP
+		return model.TCP
 	}
 }
 

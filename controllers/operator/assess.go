@@ -10,7 +10,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // assessment is all that goes into a service's status.
@@ -58,9 +58,9 @@ func (o *operator) assess(t *target, all backends, namespaceLabels labels.Set) a
 		}
 	}
 
-	var families []plan.Family
+	var families []model.Family
 	for _, address := range addresses {
-		families = append(families, plan.FamilyOf(address))
+		families = append(families, model.FamilyOf(address))
 	}
 	a.backends = all.fault(t.ports(all), families)
 	o.assessInherited(t, &a, families)
@@ -90,9 +90,9 @@ func (o *operator) assess(t *target, all backends, namespaceLabels labels.Set) a
 }
 
 // assessInherited lets an inherited address go only if it is in a pool and another was asked for in its place.
-func (o *operator) assessInherited(t *target, a *assessment, granted []plan.Family) {
+func (o *operator) assessInherited(t *target, a *assessment, granted []model.Family) {
 	for _, address := range t.inherited {
-		replaced := slices.Contains(granted, plan.FamilyOf(address))
+		replaced := slices.Contains(granted, model.FamilyOf(address))
 		if slices.Contains(a.grant.Addresses(), address) || (replaced && o.allocator.InPool(address)) {
 			continue
 		}
@@ -171,7 +171,7 @@ func (o *operator) noSession(p *pool) *fault {
 }
 
 func waitingFor(t *target, what string, address netip.Addr) *fault {
-	if t.model.Spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods {
+	if t.edgeService.Spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods {
 		return faultf(v1alpha1.ReasonPending, "%s %s yet: with announceFrom: EdgesWithPods, a ready pod must run on an edge", what, address)
 	}
 	return faultf(v1alpha1.ReasonPending, "%s %s yet: if this lasts, run edgelb explain %[2]s", what, address)

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // backend is an entry of spec.backends, as the cluster has it.
@@ -28,19 +28,19 @@ type backend struct {
 	service *corev1.Service
 	missing *fault
 	// ready and serving count endpoints. One that is terminating may still serve.
-	ready, serving map[plan.Family]int
+	ready, serving map[model.Family]int
 }
 
 type backends []backend
 
-func (o *operator) readBackends(ctx context.Context, model *v1alpha1.EdgeService) (backends, error) {
+func (o *operator) readBackends(ctx context.Context, edgeService *v1alpha1.EdgeService) (backends, error) {
 	var all backends
-	for _, entry := range model.Spec.Backends {
+	for _, entry := range edgeService.Spec.Backends {
 		b := backend{name: entry.Service, drained: ptr.Deref(entry.Weight, 1) == 0}
 		var service corev1.Service
-		switch err := o.client.Get(ctx, client.ObjectKey{Namespace: model.Namespace, Name: entry.Service}, &service); {
+		switch err := o.client.Get(ctx, client.ObjectKey{Namespace: edgeService.Namespace, Name: entry.Service}, &service); {
 		case apierrors.IsNotFound(err):
-			b.missing = faultf(v1alpha1.ReasonServiceNotFound, "there is no Service %s in namespace %s: create it, or correct spec.backends", entry.Service, model.Namespace)
+			b.missing = faultf(v1alpha1.ReasonServiceNotFound, "there is no Service %s in namespace %s: create it, or correct spec.backends", entry.Service, edgeService.Namespace)
 		case err != nil:
 			return nil, err
 		case service.Spec.Type == corev1.ServiceTypeExternalName:
@@ -48,7 +48,7 @@ func (o *operator) readBackends(ctx context.Context, model *v1alpha1.EdgeService
 		default:
 			b.service = &service
 			var list discoveryv1.EndpointSliceList
-			if err := o.client.List(ctx, &list, client.InNamespace(model.Namespace), client.MatchingFields{byService: entry.Service}, client.UnsafeDisableDeepCopy); err != nil {
+			if err := o.client.List(ctx, &list, client.InNamespace(edgeService.Namespace), client.MatchingFields{byService: entry.Service}, client.UnsafeDisableDeepCopy); err != nil {
 				return nil, err
 			}
 			b.ready, b.serving = countEndpoints(list.Items)
@@ -58,8 +58,8 @@ func (o *operator) readBackends(ctx context.Context, model *v1alpha1.EdgeService
 	return all, nil
 }
 
-func countEndpoints(endpointSlices []discoveryv1.EndpointSlice) (ready, serving map[plan.Family]int) {
-	ready, serving = map[plan.Family]int{}, map[plan.Family]int{}
+func countEndpoints(endpointSlices []discoveryv1.EndpointSlice) (ready, serving map[model.Family]int) {
+	ready, serving = map[model.Family]int{}, map[model.Family]int{}
 	seen := sets.New[string]() // an endpoint may be in two slices while it moves
 	for _, slice := range endpointSlices {
 		if slice.AddressType == discoveryv1.AddressTypeFQDN {
@@ -82,11 +82,11 @@ func countEndpoints(endpointSlices []discoveryv1.EndpointSlice) (ready, serving 
 	return ready, serving
 }
 
-func familyOf[Name ~string](name Name) plan.Family {
+func familyOf[Name ~string](name Name) model.Family {
 	if string(name) == string(v1alpha1.IPv6) {
-		return plan.IPv6
+		return model.IPv6
 	}
-	return plan.IPv4
+	return model.IPv4
 }
 
 // readyEndpoints counts a dual-stack pod once.
@@ -94,14 +94,14 @@ func (all backends) readyEndpoints() int32 {
 	var count int
 	for _, b := range all {
 		if !b.drained {
-			count += max(b.ready[plan.IPv4], b.ready[plan.IPv6])
+			count += max(b.ready[model.IPv4], b.ready[model.IPv6])
 		}
 	}
 	return int32(count)
 }
 
 // fault says why the ports, in one of the families, lead nowhere.
-func (all backends) fault(ports []v1alpha1.Port, families []plan.Family) *fault {
+func (all backends) fault(ports []v1alpha1.Port, families []model.Family) *fault {
 	active := slices.DeleteFunc(slices.Clone(all), func(b backend) bool { return b.drained })
 	if len(active) == 0 {
 		return faultf(v1alpha1.ReasonNoEndpoints, "every backend has weight 0: give one a weight")
@@ -113,12 +113,12 @@ func (all backends) fault(ports []v1alpha1.Port, families []plan.Family) *fault 
 		}
 		names = append(names, b.name)
 	}
-	serves := func(families ...plan.Family) bool {
+	serves := func(families ...model.Family) bool {
 		return slices.ContainsFunc(active, func(b backend) bool {
-			return slices.ContainsFunc(families, func(family plan.Family) bool { return b.serving[family] > 0 })
+			return slices.ContainsFunc(families, func(family model.Family) bool { return b.serving[family] > 0 })
 		})
 	}
-	if !serves(plan.IPv4, plan.IPv6) {
+	if !serves(model.IPv4, model.IPv6) {
 		return faultf(v1alpha1.ReasonNoEndpoints, "Service %s has no ready endpoint: check its selector and its pods", some(names))
 	}
 	for _, family := range families {

@@ -16,7 +16,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/edge/iprange"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // The kinds that a problem can name, beside those of services.
@@ -36,7 +36,7 @@ type fleet struct {
 	// problems holds, for each object, its problems on each node.
 	problems map[subject]map[string][]v1alpha1.Problem
 	// awaited holds the revisions that some edge has yet to load.
-	awaited map[plan.Owner]plan.Revision
+	awaited map[model.Owner]model.Revision
 }
 
 // report is one live node's status, parsed. A worker's has only problems.
@@ -47,7 +47,7 @@ type report struct {
 	programmed, announced *netipx.IPSet
 	sessions              []v1alpha1.Session
 	// loaded means nothing unless listsRevisions is set. failing says that the agent cannot write to its kernel.
-	loaded                           plan.Revisions
+	loaded                           model.Revisions
 	listsRevisions, failing, drained bool
 	// unfit says why the edge as a whole carries no traffic, if that is so.
 	unfit    string
@@ -57,11 +57,11 @@ type report struct {
 // subject names the object of a problem.
 type subject struct {
 	kind string
-	plan.ObjectName
+	model.ObjectName
 }
 
 func subjectOf(problem v1alpha1.Problem) subject {
-	return subject{kind: problem.Kind, ObjectName: plan.ObjectName{Namespace: problem.Namespace, Name: problem.Name}}
+	return subject{kind: problem.Kind, ObjectName: model.ObjectName{Namespace: problem.Namespace, Name: problem.Name}}
 }
 
 func newFleet() fleet {
@@ -70,7 +70,7 @@ func newFleet() fleet {
 		statuses: map[string]*v1alpha1.EdgeNodeStatus{},
 		reports:  map[string]*report{},
 		problems: map[subject]map[string][]v1alpha1.Problem{},
-		awaited:  map[plan.Owner]plan.Revision{},
+		awaited:  map[model.Owner]model.Revision{},
 	}
 }
 
@@ -159,10 +159,10 @@ func (o *operator) refreshReport(name string) {
 
 func (o *operator) wakeSubject(s subject) {
 	switch s.kind {
-	case plan.KindEdgeService.String():
-		o.serviceQueue.AddAfter(plan.Owner{Kind: plan.KindEdgeService, ObjectName: s.ObjectName}, mergeDelay)
-	case plan.KindService.String():
-		o.serviceQueue.AddAfter(plan.Owner{Kind: plan.KindService, ObjectName: s.ObjectName}, mergeDelay)
+	case model.KindEdgeService.String():
+		o.serviceQueue.AddAfter(model.Owner{Kind: model.KindEdgeService, ObjectName: s.ObjectName}, mergeDelay)
+	case model.KindService.String():
+		o.serviceQueue.AddAfter(model.Owner{Kind: model.KindService, ObjectName: s.ObjectName}, mergeDelay)
 	case kindPool:
 		o.poolQueue.AddAfter(s.Name, mergeDelay)
 	case kindPeer:
@@ -185,7 +185,7 @@ func newReport(name string, node *corev1.Node, status *v1alpha1.EdgeNodeStatus) 
 	r.programmed, _ = iprange.ParseSet(status.Programmed)
 	r.announced, _ = iprange.ParseSet(status.Announced)
 	if status.Loaded != nil {
-		r.loaded, r.listsRevisions = plan.ParseRevisions(*status.Loaded), true
+		r.loaded, r.listsRevisions = model.ParseRevisions(*status.Loaded), true
 	}
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	r.failing, r.drained = ready != nil && ready.Status != metav1.ConditionTrue, status.Drain == v1alpha1.DrainDrained

@@ -7,23 +7,23 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/convert"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // revision returns the one that agents will see once the assessment's grant is in the status.
-func (t *target) revision(a assessment) plan.Revision {
+func (t *target) revision(a assessment) model.Revision {
 	if service, ok := t.object.(*corev1.Service); ok {
 		service = service.DeepCopy()
 		recordService(service, a)
 		return convert.Revision(service)
 	}
-	service := *t.model
+	service := *t.edgeService
 	recordEdgeService(&service, a)
 	return convert.Revision(&service)
 }
 
 // hasLoaded believes an agent that reports no revisions, unless its writes fail.
-func (r *report) hasLoaded(revision plan.Revision) bool {
+func (r *report) hasLoaded(revision model.Revision) bool {
 	if r.listsRevisions {
 		return r.loaded.Has(revision)
 	}
@@ -31,7 +31,7 @@ func (r *report) hasLoaded(revision plan.Revision) bool {
 }
 
 // notLoaded names the edges that still forward an address by an older edit of its service.
-func (o *operator) notLoaded(t *target, revision plan.Revision, address netip.Addr) *fault {
+func (o *operator) notLoaded(t *target, revision model.Revision, address netip.Addr) *fault {
 	var behind, drained, failing []string
 	current := false
 	for _, edge := range o.fleet.edges {

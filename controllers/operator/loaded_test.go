@@ -10,16 +10,16 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/controllers/convert"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 func TestAnEditCountsOnceTheEdgesHaveLoadedIt(t *testing.T) {
 	const address, older, newest = "203.0.113.1", 1, 2
 	type status = v1alpha1.EdgeNodeStatus
 	released := status{Programmed: []string{address}, Conditions: []metav1.Condition{{Type: "Ready", Status: metav1.ConditionTrue}}}
-	having := func(revisions ...plan.Revision) status {
+	having := func(revisions ...model.Revision) status {
 		s := released
-		s.Loaded = new(plan.Revisions(revisions).String())
+		s.Loaded = new(model.Revisions(revisions).String())
 		return s
 	}
 	failing := func(s status) status {
@@ -65,7 +65,7 @@ func TestARevisionFollowsWhatEdgesLoad(t *testing.T) {
 		}
 		return a
 	}
-	seen := map[plan.Revision]string{}
+	seen := map[model.Revision]string{}
 	differs := func(what string, target *target, a assessment) {
 		revision := target.revision(a)
 		if other, taken := seen[revision]; taken {

@@ -33,7 +33,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 const (
@@ -70,7 +70,7 @@ type operator struct {
 	live   client.Reader
 	events events.EventRecorder
 
-	serviceQueue                              workqueue.TypedRateLimitingInterface[plan.Owner]
+	serviceQueue                              workqueue.TypedRateLimitingInterface[model.Owner]
 	poolQueue, peerQueue, nodeQueue, keyQueue workqueue.TypedRateLimitingInterface[string]
 
 	// ids belongs to the one worker that reconciles nodes.
@@ -82,9 +82,9 @@ type operator struct {
 	pools     map[string]*pool
 	peers     map[string]*peer
 	fleet     fleet
-	services  map[plan.Owner]*tracked
+	services  map[model.Owner]*tracked
 	// waiting are the services that lack an address or a port, and unready those that carry no traffic.
-	waiting, unready map[plan.Owner]struct{}
+	waiting, unready map[model.Owner]struct{}
 }
 
 // serve does the operator's work until the context ends, starting from nothing but what the API server holds.
@@ -118,7 +118,7 @@ func serve(ctx context.Context, restConfig *rest.Config, options Options, starte
 		cache:        mgr.GetCache(),
 		live:         mgr.GetAPIReader(),
 		events:       mgr.GetEventRecorder("edgelb-operator"),
-		serviceQueue: newQueue[plan.Owner](),
+		serviceQueue: newQueue[model.Owner](),
 		poolQueue:    newQueue[string](),
 		peerQueue:    newQueue[string](),
 		nodeQueue:    newQueue[string](),
@@ -127,9 +127,9 @@ func serve(ctx context.Context, restConfig *rest.Config, options Options, starte
 		pools:        map[string]*pool{},
 		peers:        map[string]*peer{},
 		fleet:        newFleet(),
-		services:     map[plan.Owner]*tracked{},
-		waiting:      map[plan.Owner]struct{}{},
-		unready:      map[plan.Owner]struct{}{},
+		services:     map[model.Owner]*tracked{},
+		waiting:      map[model.Owner]struct{}{},
+		unready:      map[model.Owner]struct{}{},
 	}
 	defer o.stop()
 	if err := o.index(ctx); err != nil {

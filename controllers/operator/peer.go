@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // peer is what other objects' conditions need of an EdgePeer.
@@ -83,7 +83,7 @@ func (o *operator) describePeer(object *v1alpha1.EdgePeer) {
 		sessions = faultf(v1alpha1.ReasonPending, "the session is not up yet on %s: if this lasts, check that the agent runs there", some(down))
 	}
 
-	s := subject{kind: kindPeer, ObjectName: plan.ObjectName{Name: object.Name}}
+	s := subject{kind: kindPeer, ObjectName: model.ObjectName{Name: object.Name}}
 	status := &object.Status
 	status.ObservedGeneration = object.Generation
 	status.Edges, status.Established = int32(len(edges)), int32(len(edges)-len(down))

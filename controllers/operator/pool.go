@@ -16,7 +16,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/edge/iprange"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // pool is an EdgePool, parsed.
@@ -164,7 +164,7 @@ func (o *operator) describePool(object *v1alpha1.EdgePool) {
 		unserved = o.noEdges("EdgePool " + p.Name)
 	}
 
-	s := subject{kind: kindPool, ObjectName: plan.ObjectName{Name: p.Name}}
+	s := subject{kind: kindPool, ObjectName: model.ObjectName{Name: p.Name}}
 	status := &object.Status
 	status.ObservedGeneration, status.Used, status.Total = object.Generation, usage.Used, usage.Total
 	c := conditions{list: &status.Conditions, generation: object.Generation}

@@ -16,7 +16,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Objects are a cluster's objects, with their defaults filled in.
@@ -37,7 +37,7 @@ type Objects struct {
 // Preview does to the objects, with no cluster, what the operator would: it
 // gives edges ids and services addresses, and keeps those that they have. It
 // returns what would keep traffic from flowing, as far as no agent is needed to tell.
-func Preview(ctx context.Context, objects *Objects, class loadbalancer.Class, maxEdges plan.EdgeID) (faults []string, err error) {
+func Preview(ctx context.Context, objects *Objects, class loadbalancer.Class, maxEdges model.EdgeID) (faults []string, err error) {
 	o := &operator{client: newFixedReader(objects), allocator: allocator.New(), pools: map[string]*pool{}, fleet: newFleet()}
 	note := func(object any, why *fault) {
 		if why != nil {
@@ -62,7 +62,7 @@ func Preview(ctx context.Context, objects *Objects, class loadbalancer.Class, ma
 	targets := o.previewTargets(objects, class)
 	backendsOf := make([]backends, len(targets))
 	for i, t := range targets {
-		if backendsOf[i], err = o.readBackends(ctx, t.model); err != nil {
+		if backendsOf[i], err = o.readBackends(ctx, t.edgeService); err != nil {
 			return nil, err
 		}
 		grant := t.recorded()
@@ -95,7 +95,7 @@ func (o *operator) previewTargets(objects *Objects, class loadbalancer.Class) []
 	}
 	var asking, others []*target
 	add := func(t *target) {
-		if len(t.model.Spec.Addresses) > 0 {
+		if len(t.edgeService.Spec.Addresses) > 0 {
 			asking = append(asking, t)
 		} else {
 			others = append(others, t)
@@ -106,7 +106,7 @@ func (o *operator) previewTargets(objects *Objects, class loadbalancer.Class) []
 	}
 	for i := range objects.Services {
 		service := &objects.Services[i]
-		owner, foreign := ownerOf(plan.KindService, service), parseAddresses(service.Spec.ExternalIPs)
+		owner, foreign := ownerOf(model.KindService, service), parseAddresses(service.Spec.ExternalIPs)
 		if class.Serves(service) {
 			o.allocator.Occupy(allocator.Occupant{Service: owner, Adoptable: true}, inheritedAddresses(service))
 			add(serviceTarget(service))
@@ -119,7 +119,7 @@ func (o *operator) previewTargets(objects *Objects, class loadbalancer.Class) []
 }
 
 // previewIDs gives each Node an EdgeNode, and returns the edges that got no id.
-func previewIDs(objects *Objects, maxEdges plan.EdgeID) (waiting []string) {
+func previewIDs(objects *Objects, maxEdges model.EdgeID) (waiting []string) {
 	ids, statuses := ledger{}, map[string]v1alpha1.EdgeNodeStatus{}
 	for _, edgeNode := range objects.EdgeNodes {
 		if statuses[edgeNode.Name] = edgeNode.Status; edgeNode.Spec.ID != 0 {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // maxTerm bounds a pool name or a sharing key from an annotation, as the schema does those of an EdgeService.
@@ -16,8 +16,8 @@ const maxTerm = 253
 
 // ports returns the ports that the service asks for.
 func (t *target) ports(all backends) []v1alpha1.Port {
-	if len(t.model.Spec.Ports) > 0 || all[0].service == nil {
-		return t.model.Spec.Ports
+	if len(t.edgeService.Spec.Ports) > 0 || all[0].service == nil {
+		return t.edgeService.Spec.Ports
 	}
 	var ports []v1alpha1.Port
 	for _, port := range all[0].service.Spec.Ports {
@@ -27,7 +27,7 @@ func (t *target) ports(all backends) []v1alpha1.Port {
 }
 
 func (t *target) pods(all backends) string {
-	if t.model.Spec.AnnounceFrom != v1alpha1.AnnounceFromEdgesWithPods {
+	if t.edgeService.Spec.AnnounceFrom != v1alpha1.AnnounceFromEdgesWithPods {
 		return ""
 	}
 	return all.pods(t.owner.Namespace)
@@ -36,7 +36,7 @@ func (t *target) pods(all backends) string {
 // request says what the service asks for. A fault says that this cannot be
 // known, and the request then serves only to keep what the service has.
 func (t *target) request(all backends, namespaceLabels labels.Set) (allocator.Request, *fault) {
-	spec := t.model.Spec
+	spec := t.edgeService.Spec
 	request := allocator.Request{
 		Owner:           t.owner,
 		NamespaceLabels: namespaceLabels,
@@ -66,7 +66,7 @@ func (t *target) request(all backends, namespaceLabels labels.Set) (allocator.Re
 func (t *target) portsFault(all backends, count int) *fault {
 	source := fmt.Sprintf("Service %s", all[0].name)
 	switch {
-	case len(t.model.Spec.Ports) > 0:
+	case len(t.edgeService.Spec.Ports) > 0:
 		return nil
 	case all[0].missing != nil:
 		return all[0].missing
@@ -79,8 +79,8 @@ func (t *target) portsFault(all backends, count int) *fault {
 }
 
 func (t *target) setFamilies(request *allocator.Request, first backend) *fault {
-	var families []plan.Family
-	for _, family := range t.model.Spec.IPFamilies {
+	var families []model.Family
+	for _, family := range t.edgeService.Spec.IPFamilies {
 		families = append(families, familyOf(family))
 	}
 	stated := len(families) > 0
@@ -92,9 +92,9 @@ func (t *target) setFamilies(request *allocator.Request, first backend) *fault {
 			families = append(families, familyOf(family))
 		}
 	}
-	pinned := map[plan.Family]bool{}
+	pinned := map[model.Family]bool{}
 	for _, address := range request.Addresses {
-		family := plan.FamilyOf(address)
+		family := model.FamilyOf(address)
 		pinned[family] = true
 		if !slices.Contains(families, family) {
 			return faultf(v1alpha1.ReasonInvalidSpec, "%s is an %s address, and Service %s lacks that family: add it to its ipFamilies, or ask for another address",

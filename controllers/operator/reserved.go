@@ -20,6 +20,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/controllers/convert"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -100,7 +101,7 @@ func reservedBySlice(slice *discoveryv1.EndpointSlice) reservations {
 		addresses = append(addresses, parseAddresses(slice.Endpoints[i].Addresses)...)
 	}
 	service := convert.SliceService(slice)
-	if service == (plan.ObjectName{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}) {
+	if service == (model.ObjectName{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}) {
 		return reservations{hosts(allocator.Evicted, "an address of the API server", addresses...)}
 	}
 	// Anyone may write a slice, and one may rightly point at a service's address.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // tracked is what the operator remembers of a service that it serves.
@@ -44,10 +44,10 @@ func (o *operator) replayGrants(ctx context.Context) error {
 		}
 	}
 	slices.SortStableFunc(targets, func(a, b *target) int {
-		return a.model.CreationTimestamp.Compare(b.model.CreationTimestamp.Time)
+		return a.edgeService.CreationTimestamp.Compare(b.edgeService.CreationTimestamp.Time)
 	})
 	for _, t := range targets {
-		all, err := o.readBackends(ctx, t.model)
+		all, err := o.readBackends(ctx, t.edgeService)
 		if err != nil {
 			return err
 		}
@@ -61,24 +61,24 @@ func (o *operator) restore(t *target, all backends) {
 	// Status does not hold the pods. If the present spec was never granted, it has to pass the check again.
 	allocated := meta.FindStatusCondition(*t.conditions.list, t.conditions.prefix+v1alpha1.ConditionAllocated)
 	grant.Pods = t.pods(all)
-	if allocated != nil && grant.SharingKey != "" && (allocated.ObservedGeneration != t.model.Generation || allocated.Reason == v1alpha1.ReasonSharingRefused) {
+	if allocated != nil && grant.SharingKey != "" && (allocated.ObservedGeneration != t.edgeService.Generation || allocated.Reason == v1alpha1.ReasonSharingRefused) {
 		grant.Pods = allocator.UnknownPods
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.services[t.owner] = &tracked{uid: t.model.UID, created: t.model.CreationTimestamp.Time}
+	o.services[t.owner] = &tracked{uid: t.edgeService.UID, created: t.edgeService.CreationTimestamp.Time}
 	if !o.allocator.Restore(t.owner, grant) {
 		o.Logger.Warn("an older service has the same address, so this one loses it", "service", t.owner, "addresses", grant.Addresses())
 	}
 	o.serviceQueue.Add(t.owner)
 }
 
-func (o *operator) reconcileService(ctx context.Context, owner plan.Owner) error {
+func (o *operator) reconcileService(ctx context.Context, owner model.Owner) error {
 	t, err := o.readCurrent(ctx, owner)
 	if t == nil || err != nil {
 		return err
 	}
-	all, err := o.readBackends(ctx, t.model)
+	all, err := o.readBackends(ctx, t.edgeService)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (o *operator) reconcileService(ctx context.Context, owner plan.Owner) error
 
 // readCurrent returns the service, or nil if it is not ours to serve. It frees
 // what a former service of that name held, but never on the cache's word alone.
-func (o *operator) readCurrent(ctx context.Context, owner plan.Owner) (*target, error) {
+func (o *operator) readCurrent(ctx context.Context, owner model.Owner) (*target, error) {
 	t, object, err := o.read(ctx, o.client, owner)
 	if err != nil {
 		return nil, err
@@ -145,7 +145,7 @@ func (o *operator) readCurrent(ctx context.Context, owner plan.Owner) (*target, 
 	o.mu.Lock()
 	known := o.services[owner]
 	o.mu.Unlock()
-	ended := func() bool { return known != nil && (t == nil || t.model.UID != known.uid) }
+	ended := func() bool { return known != nil && (t == nil || t.edgeService.UID != known.uid) }
 	if ended() {
 		if t, object, err = o.read(ctx, o.live, owner); err != nil {
 			return nil, err
@@ -160,9 +160,9 @@ func (o *operator) readCurrent(ctx context.Context, owner plan.Owner) (*target, 
 	return t, nil
 }
 
-func (o *operator) read(ctx context.Context, reader client.Reader, owner plan.Owner) (*target, client.Object, error) {
+func (o *operator) read(ctx context.Context, reader client.Reader, owner model.Owner) (*target, client.Object, error) {
 	key := client.ObjectKey{Namespace: owner.Namespace, Name: owner.Name}
-	if owner.Kind == plan.KindEdgeService {
+	if owner.Kind == model.KindEdgeService {
 		var object v1alpha1.EdgeService
 		if err := reader.Get(ctx, key, &object); err != nil {
 			return nil, nil, client.IgnoreNotFound(err)
@@ -190,7 +190,7 @@ func (o *operator) disown(ctx context.Context, service *corev1.Service) error {
 }
 
 func (o *operator) track(t *target, a assessment) {
-	o.services[t.owner] = cmp.Or(o.services[t.owner], &tracked{uid: t.model.UID, created: t.model.CreationTimestamp.Time})
+	o.services[t.owner] = cmp.Or(o.services[t.owner], &tracked{uid: t.edgeService.UID, created: t.edgeService.CreationTimestamp.Time})
 	delete(o.waiting, t.owner)
 	if a.wanting {
 		o.waiting[t.owner] = struct{}{}
@@ -202,7 +202,7 @@ func (o *operator) track(t *target, a assessment) {
 	servicesNotReady.Set(float64(len(o.unready)))
 }
 
-func (o *operator) forget(owner plan.Owner) {
+func (o *operator) forget(owner model.Owner) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	delete(o.services, owner)

@@ -16,15 +16,15 @@ import (
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
 	"github.com/edgelb/edgelb/edge/iprange"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // target is an EdgeService or a Service of type LoadBalancer, read as the former.
 type target struct {
-	owner  plan.Owner
+	owner  model.Owner
 	object client.Object
-	// model is the object itself, or what a Service converts to.
-	model *v1alpha1.EdgeService
+	// edgeService is the object itself, or what a Service converts to.
+	edgeService *v1alpha1.EdgeService
 	// invalid is set if an annotation cannot be read.
 	invalid error
 	// preferredOnly says that a second family is welcome but not needed.
@@ -35,20 +35,20 @@ type target struct {
 
 func edgeServiceTarget(object *v1alpha1.EdgeService) *target {
 	return &target{
-		owner:         ownerOf(plan.KindEdgeService, object),
+		owner:         ownerOf(model.KindEdgeService, object),
 		object:        object,
-		model:         object,
+		edgeService:   object,
 		preferredOnly: len(object.Spec.IPFamilies) == 0,
 		conditions:    conditions{list: &object.Status.Conditions, generation: object.Generation},
 	}
 }
 
 func serviceTarget(object *corev1.Service) *target {
-	model, invalid := loadbalancer.Convert(object)
+	edgeService, invalid := loadbalancer.Convert(object)
 	return &target{
-		owner:         ownerOf(plan.KindService, object),
+		owner:         ownerOf(model.KindService, object),
 		object:        object,
-		model:         model,
+		edgeService:   edgeService,
 		invalid:       invalid,
 		preferredOnly: ptr.Deref(object.Spec.IPFamilyPolicy, "") != corev1.IPFamilyPolicyRequireDualStack,
 		inherited:     inheritedAddresses(object),
@@ -66,9 +66,9 @@ func ingressAddresses(service *corev1.Service) []netip.Addr {
 
 // inheritedAddresses returns those in a Service's status that the operator did not grant.
 func inheritedAddresses(service *corev1.Service) []netip.Addr {
-	model, _ := loadbalancer.Convert(service) // its error is about the spec
+	edgeService, _ := loadbalancer.Convert(service) // its error is about the spec
 	return slices.DeleteFunc(ingressAddresses(service), func(address netip.Addr) bool {
-		return slices.ContainsFunc(model.Status.Addresses, func(granted v1alpha1.AllocatedAddress) bool { return string(granted.IP) == address.String() })
+		return slices.ContainsFunc(edgeService.Status.Addresses, func(granted v1alpha1.AllocatedAddress) bool { return string(granted.IP) == address.String() })
 	})
 }
 
@@ -78,7 +78,7 @@ func isOurs(condition metav1.Condition) bool {
 
 // recorded returns the grant that the status shows.
 func (t *target) recorded() allocator.Grant {
-	status := t.model.Status
+	status := t.edgeService.Status
 	grant := allocator.Grant{Ports: status.Ports, Terms: allocator.Terms{Pool: status.RequestedPool, SharingKey: status.SharingKey}}
 	for _, allocated := range status.Addresses {
 		if address, err := iprange.ParseAddress(string(allocated.IP)); err == nil {

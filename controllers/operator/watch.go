@@ -17,7 +17,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
 	"github.com/edgelb/edgelb/edge/iprange"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // byService indexes EdgeServices by their backends, and EndpointSlices by their Service.
@@ -51,13 +51,13 @@ func (o *operator) watch(ctx context.Context) error {
 			}
 		}),
 		onChange(ctx, o, func(before, after *v1alpha1.EdgeService) {
-			o.serviceQueue.Add(ownerOf(plan.KindEdgeService, cmp.Or(after, before)))
+			o.serviceQueue.Add(ownerOf(model.KindEdgeService, cmp.Or(after, before)))
 		}),
 		onChange(ctx, o, func(before, after *corev1.Service) { o.serviceChanged(ctx, before, after) }),
 		onChange(ctx, o, func(before, after *discoveryv1.EndpointSlice) {
 			for _, slice := range []*discoveryv1.EndpointSlice{before, after} {
 				if slice != nil {
-					o.wakeUsersOf(ctx, plan.ObjectName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]})
+					o.wakeUsersOf(ctx, model.ObjectName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]})
 				}
 			}
 		}),
@@ -101,13 +101,13 @@ func onChange[T any, Pointer objectPointer[T]](ctx context.Context, o *operator,
 	return nil
 }
 
-func ownerOf(kind plan.Kind, object client.Object) plan.Owner {
-	return plan.Owner{Kind: kind, ObjectName: plan.ObjectName{Namespace: object.GetNamespace(), Name: object.GetName()}}
+func ownerOf(kind model.Kind, object client.Object) model.Owner {
+	return model.Owner{Kind: kind, ObjectName: model.ObjectName{Namespace: object.GetNamespace(), Name: object.GetName()}}
 }
 
 // serviceChanged marks a Service's addresses as taken at once, ahead of whatever is queued.
 func (o *operator) serviceChanged(ctx context.Context, before, after *corev1.Service) {
-	owner := ownerOf(plan.KindService, cmp.Or(after, before))
+	owner := ownerOf(model.KindService, cmp.Or(after, before))
 	var foreign, adoptable []netip.Addr
 	served := after != nil && o.Class.Serves(after)
 	if after != nil {
@@ -138,8 +138,8 @@ func (o *operator) occupy(occupant allocator.Occupant, addresses []netip.Addr) {
 }
 
 // wakeUsersOf queues the services whose traffic goes to a Service's endpoints.
-func (o *operator) wakeUsersOf(ctx context.Context, service plan.ObjectName) {
-	if owner := (plan.Owner{Kind: plan.KindService, ObjectName: service}); o.services[owner] != nil {
+func (o *operator) wakeUsersOf(ctx context.Context, service model.ObjectName) {
+	if owner := (model.Owner{Kind: model.KindService, ObjectName: service}); o.services[owner] != nil {
 		o.serviceQueue.AddAfter(owner, mergeDelay)
 	}
 	var users v1alpha1.EdgeServiceList
@@ -148,13 +148,13 @@ func (o *operator) wakeUsersOf(ctx context.Context, service plan.ObjectName) {
 		o.Logger.Error("cannot find the EdgeServices of a Service", "service", service, "error", err)
 	}
 	for i := range users.Items {
-		o.serviceQueue.AddAfter(ownerOf(plan.KindEdgeService, &users.Items[i]), mergeDelay)
+		o.serviceQueue.AddAfter(ownerOf(model.KindEdgeService, &users.Items[i]), mergeDelay)
 	}
 }
 
 // wakeWaiting queues the oldest first, which gives it the best chance of what was freed.
 func (o *operator) wakeWaiting() {
-	for _, owner := range slices.SortedFunc(maps.Keys(o.waiting), func(a, b plan.Owner) int {
+	for _, owner := range slices.SortedFunc(maps.Keys(o.waiting), func(a, b model.Owner) int {
 		return o.services[a].created.Compare(o.services[b].created)
 	}) {
 		o.serviceQueue.Add(owner)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -15,7 +16,7 @@ import (
 // replace, share with and contest each other.
 type cluster struct {
 	*rand.Rand
-	config  plan.Config
+	config  model.Config
 	planner *plan.Planner
 	// latest holds the last change to each object.
 	latest map[string]func(*plan.Planner)
@@ -26,15 +27,15 @@ const (
 	nodeCount    = 4
 )
 
-func newCluster(seed uint64, dataplane plan.Dataplane) *cluster {
+func newCluster(seed uint64, dataplane model.Dataplane) *cluster {
 	c := &cluster{Rand: rand.New(rand.NewPCG(seed, 0)), latest: map[string]func(*plan.Planner){}}
-	c.config = plan.Config{
-		Node: nodeName(0), Dataplane: dataplane, Families: []plan.Family{plan.IPv4, plan.IPv6},
-		Marks:    plan.Marks{Mask: plan.DefaultMarkMask, Masquerade: 1 << plan.DefaultMasqueradeBit},
+	c.config = model.Config{
+		Node: nodeName(0), Dataplane: dataplane, Families: []model.Family{model.IPv4, model.IPv6},
+		Marks:    model.Marks{Mask: model.DefaultMarkMask, Masquerade: 1 << model.DefaultMasqueradeBit},
 		HashSeed: 1, ServiceProxy: true, MasqueradeAll: seed%4 == 3, TunnelPort: 8479,
 	}
 	c.planner = plan.New(c.config)
-	c.set("machine", func(p *plan.Planner) { p.SetMachine(plan.Machine{UplinkMTU: 1500}) })
+	c.set("machine", func(p *plan.Planner) { p.SetMachine(model.Machine{UplinkMTU: 1500}) })
 	for n := range nodeCount {
 		c.changeNode(n)
 	}
@@ -83,10 +84,10 @@ func orDeleted[T any](c *cluster, object *T) *T {
 	return object
 }
 
-func nodeName(n int) plan.NodeName { return plan.NodeName(fmt.Sprint("node", n)) }
+func nodeName(n int) model.NodeName { return model.NodeName(fmt.Sprint("node", n)) }
 
-func objectName(n int) plan.ObjectName {
-	return plan.ObjectName{Namespace: "default", Name: fmt.Sprint("service", n)}
+func objectName(n int) model.ObjectName {
+	return model.ObjectName{Namespace: "default", Name: fmt.Sprint("service", n)}
 }
 
 // addresses returns an IPv4 and an IPv6 address.
@@ -103,9 +104,9 @@ func subnets(network, subnet int) []netip.Prefix {
 }
 
 func (c *cluster) changeNode(n int) {
-	node := &plan.Node{Addresses: addresses(0, n, 1+c.IntN(2)), PodRanges: subnets(244, n+nodeCount*c.IntN(2))}
+	node := &model.Node{Addresses: addresses(0, n, 1+c.IntN(2)), PodRanges: subnets(244, n+nodeCount*c.IntN(2))}
 	if !c.oneIn(3) {
-		node.ID = plan.EdgeID(1 + n)
+		node.ID = model.EdgeID(1 + n)
 	}
 	node = orDeleted(c, node)
 	c.set(string(nodeName(n)), func(p *plan.Planner) { p.SetNode(nodeName(n), node) })
@@ -113,16 +114,16 @@ func (c *cluster) changeNode(n int) {
 
 func (c *cluster) changeRanges() {
 	services := subnets(96, 0)[:c.IntN(3)]
-	pool := orDeleted(c, &plan.Pool{Ranges: subnets(200, 0), Advertisements: []plan.Advertisement{{Ranges: c.oneIn(2)}}})
-	router := orDeleted(c, &plan.Router{ServiceRanges: orDeleted(c, &plan.Advertisement{})})
+	pool := orDeleted(c, &model.Pool{Ranges: subnets(200, 0), Advertisements: []model.Advertisement{{Ranges: c.oneIn(2)}}})
+	router := orDeleted(c, &model.BGPPeer{ServiceRanges: orDeleted(c, &model.Advertisement{})})
 	c.set("ranges", func(p *plan.Planner) {
 		p.SetServiceRanges(services)
 		p.SetPool("public", pool)
-		p.SetRouter("router", router)
+		p.SetBGPPeer("router", router)
 	})
 }
 
-var protocols = []plan.Protocol{plan.TCP, plan.UDP, plan.SCTP}
+var protocols = []model.Protocol{model.TCP, model.UDP, model.SCTP}
 
 func (c *cluster) affinity() time.Duration {
 	if c.oneIn(4) {
@@ -139,13 +140,13 @@ func (c *cluster) sourceRanges() (ranges []netip.Prefix) {
 }
 
 func (c *cluster) changeService(n int) {
-	service := &plan.Service{
+	service := &model.Service{
 		Created: time.Unix(int64(c.IntN(3)), 0), Proxied: !c.oneIn(10), ClusterIPs: addresses(96, 0, 1+n)[:1+c.IntN(2)],
 		ExternalIPs: addresses(200, 0, c.IntN(serviceCount))[:c.IntN(3)], LoadBalancerIPs: addresses(201, 0, n)[:c.IntN(3)],
 		SourceRanges: c.sourceRanges(), InternalLocal: c.oneIn(4), ExternalLocal: c.oneIn(3), Affinity: c.affinity(),
 	}
 	for _, protocol := range protocols[:1+c.IntN(3)] {
-		service.Ports = append(service.Ports, plan.ServicePort{Name: protocol.String(), Protocol: protocol, Port: 80, NodePort: uint16(c.IntN(2) * (30000 + n))})
+		service.Ports = append(service.Ports, model.ServicePort{Name: protocol.String(), Protocol: protocol, Port: 80, NodePort: uint16(c.IntN(2) * (30000 + n))})
 	}
 	service = orDeleted(c, service)
 	c.set(objectName(n).Name, func(p *plan.Planner) { p.SetService(objectName(n), service) })
@@ -153,14 +154,14 @@ func (c *cluster) changeService(n int) {
 
 func (c *cluster) changeSlice(n int) {
 	family := c.IntN(2)
-	slice := &plan.Slice{Family: c.config.Families[family]}
+	slice := &model.Slice{Family: c.config.Families[family]}
 	for _, protocol := range protocols {
-		slice.Ports = append(slice.Ports, plan.SlicePort{Name: protocol.String(), Protocol: protocol, Port: uint16(8080 + c.IntN(2))})
+		slice.Ports = append(slice.Ports, model.SlicePort{Name: protocol.String(), Protocol: protocol, Port: uint16(8080 + c.IntN(2))})
 	}
 	for range c.IntN(7) {
 		node := c.IntN(nodeCount)
-		slice.Endpoints = append(slice.Endpoints, plan.Endpoint{
-			Address: addresses(244, node, 2+c.IntN(6))[family], Node: nodeName(node), State: min(plan.EndpointState(c.IntN(6)), plan.Ready),
+		slice.Endpoints = append(slice.Endpoints, model.Endpoint{
+			Address: addresses(244, node, 2+c.IntN(6))[family], Node: nodeName(node), State: min(model.EndpointState(c.IntN(6)), model.Ready),
 		})
 	}
 	name := fmt.Sprint("slice", n, "-", slice.Family)
@@ -169,26 +170,26 @@ func (c *cluster) changeSlice(n int) {
 }
 
 func (c *cluster) changeEdgeService(n int) {
-	service := &plan.EdgeService{
-		Created: time.Unix(int64(c.IntN(3)), 0), Mode: plan.Mode(c.IntN(3)), OwnPodsOnly: c.oneIn(5),
+	service := &model.EdgeService{
+		Created: time.Unix(int64(c.IntN(3)), 0), Mode: model.Mode(c.IntN(3)), OwnPodsOnly: c.oneIn(5),
 		SourceRanges: c.sourceRanges(), Affinity: c.affinity(),
 	}
 	for _, address := range addresses(200, 0, n)[:1+c.IntN(2)] {
-		service.Addresses = append(service.Addresses, plan.Allocation{Address: address})
+		service.Addresses = append(service.Addresses, model.Allocation{Address: address})
 	}
 	for i := range 1 + c.IntN(2) {
-		service.Backends = append(service.Backends, plan.Backend{Service: objectName((n + i) % serviceCount).Name, Weight: uint32(c.IntN(5))})
+		service.Backends = append(service.Backends, model.Backend{Service: objectName((n + i) % serviceCount).Name, Weight: uint32(c.IntN(5))})
 	}
 	switch c.IntN(5) {
 	case 0:
-		service.Ports = []plan.EdgePort{{PortRange: plan.PortRange{Protocol: protocols[c.IntN(2)], Port: 1000, EndPort: uint16(2000 + c.IntN(2))}}}
+		service.Ports = []model.EdgePort{{PortRange: model.PortRange{Protocol: protocols[c.IntN(2)], Port: 1000, EndPort: uint16(2000 + c.IntN(2))}}}
 	case 1:
-		service.Limits = plan.Limits{NewPerSecond: uint32(c.IntN(3)), Open: uint32(c.IntN(3)), SYNProxy: service.Mode != plan.ModeDirect && c.oneIn(2)}
+		service.Limits = model.Limits{NewPerSecond: uint32(c.IntN(3)), Open: uint32(c.IntN(3)), SYNProxy: service.Mode != model.ModeDirect && c.oneIn(2)}
 	case 2:
-		service.Mode, service.Stateless, service.Affinity = plan.ModeDirect, true, 0
-		service.Ports = []plan.EdgePort{{PortRange: plan.PortRange{Protocol: plan.UDP, Port: 80}}}
+		service.Mode, service.Stateless, service.Affinity = model.ModeDirect, true, 0
+		service.Ports = []model.EdgePort{{PortRange: model.PortRange{Protocol: model.UDP, Port: 80}}}
 	}
-	owner := plan.Owner{Kind: plan.KindEdgeService, ObjectName: objectName(n)}
+	owner := model.Owner{Kind: model.KindEdgeService, ObjectName: objectName(n)}
 	service = orDeleted(c, service)
 	c.set(owner.String(), func(p *plan.Planner) { p.SetEdgeService(owner, service) })
 }

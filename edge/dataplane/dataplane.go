@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -19,7 +20,7 @@ type Backend interface {
 	// Try returns the kernel's refusal of the rules, if any. No packet meets them.
 	Try(ctx context.Context, rules *plan.Rules) error
 	// Gaps returns the features that the kernel is known to lack. A refused Try may add to them.
-	Gaps() []plan.Gap
+	Gaps() []model.Gap
 	// Drifted reports whether someone else may have altered the rules. It is
 	// called every second and must be cheap.
 	Drifted(ctx context.Context) (bool, error)

@@ -12,8 +12,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/edgelb/edgelb/edge/dataplane"
-	"github.com/edgelb/edgelb/edge/iptables"
-	"github.com/edgelb/edgelb/edge/nftables"
+	"github.com/edgelb/edgelb/edge/dataplane/iptables"
+	"github.com/edgelb/edgelb/edge/dataplane/nftables"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 	"github.com/edgelb/edgelb/test/isolate"
 )
@@ -23,8 +24,8 @@ func TestMain(m *testing.M) { isolate.Main(m) }
 // Random changes of a cluster go through the planner and a back end. What the
 // kernel then holds, as its own tools print it, must be what a first start writes.
 func TestHistoryLeavesNoTrace(t *testing.T) {
-	run(t, "ip", "link", "add", plan.TunnelDevice, "type", "veth", "peer", "name", plan.LoopOut)
-	defer run(t, "ip", "link", "delete", plan.TunnelDevice)
+	run(t, "ip", "link", "add", model.TunnelDevice, "type", "veth", "peer", "name", model.LoopOut)
+	defer run(t, "ip", "link", "delete", model.TunnelDevice)
 	for _, variant := range []string{"", "nft", "legacy"} {
 		kind := kernel{variant}
 		t.Run(kind.String(), func(t *testing.T) {
@@ -73,11 +74,11 @@ type kernel struct{ variant string }
 
 func (k kernel) String() string { return strings.TrimSuffix(string(k.dataplane())+"-"+k.variant, "-") }
 
-func (k kernel) dataplane() plan.Dataplane {
+func (k kernel) dataplane() model.Dataplane {
 	if k.variant == "" {
-		return plan.NFTables
+		return model.NFTables
 	}
-	return plan.IPTables
+	return model.IPTables
 }
 
 func (k kernel) start(t *testing.T, planner *plan.Planner) (backend dataplane.Backend, wrote bool) {

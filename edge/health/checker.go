@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Endpoints that passed their last check have a lane of their own, so frozen
@@ -37,8 +37,8 @@ type Checker struct {
 	running                   sync.WaitGroup
 
 	mu     sync.Mutex
-	cancel map[plan.Check]context.CancelFunc
-	failed map[plan.Check]bool
+	cancel map[model.Check]context.CancelFunc
+	failed map[model.Check]bool
 }
 
 // NewChecker returns a checker with no checks. It calls changed, which must
@@ -51,16 +51,16 @@ func NewChecker(log *slog.Logger, changed func()) *Checker {
 		passing:   newLane(passingConcurrency, passingPerSecond),
 		suspect:   newLane(suspectConcurrency, suspectPerSecond),
 		failing:   newLane(failingConcurrency, failingPerSecond),
-		cancel:    map[plan.Check]context.CancelFunc{},
-		failed:    map[plan.Check]bool{},
+		cancel:    map[model.Check]context.CancelFunc{},
+		failed:    map[model.Check]bool{},
 	}
 }
 
 // Set replaces the checks. A new one starts as passing.
-func (c *Checker) Set(checks []plan.Check) {
+func (c *Checker) Set(checks []model.Check) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	wanted := make(map[plan.Check]bool, len(checks))
+	wanted := make(map[model.Check]bool, len(checks))
 	for _, check := range checks {
 		wanted[check] = true
 		if c.cancel[check] == nil {
@@ -79,7 +79,7 @@ func (c *Checker) Set(checks []plan.Check) {
 }
 
 // Failing returns the checks that have reached their failure threshold.
-func (c *Checker) Failing() map[plan.Check]bool {
+func (c *Checker) Failing() map[model.Check]bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.failed)
@@ -94,7 +94,7 @@ func (c *Checker) Close() {
 // schedule fits the wait for the next check and the failures that must follow
 // it into interval × threshold, with a tenth of their time to spare for the
 // rules to change. Retries are one timeout apart.
-func schedule(check plan.Check) (period, timeout time.Duration) {
+func schedule(check model.Check) (period, timeout time.Duration) {
 	threshold := max(check.FailureThreshold, 1)
 	period = check.Interval
 	if threshold == 1 {
@@ -103,7 +103,7 @@ func schedule(check plan.Check) (period, timeout time.Duration) {
 	return period, (check.Interval - period/time.Duration(threshold)) * 9 / 10
 }
 
-func (c *Checker) watch(ctx context.Context, check plan.Check) {
+func (c *Checker) watch(ctx context.Context, check model.Check) {
 	period, timeout := schedule(check)
 	threshold := max(check.FailureThreshold, 1)
 	timer := time.NewTimer(rand.N(period + 1))
@@ -146,7 +146,7 @@ func (c *Checker) watch(ctx context.Context, check plan.Check) {
 	}
 }
 
-func (c *Checker) record(ctx context.Context, check plan.Check, failing bool, cause error) {
+func (c *Checker) record(ctx context.Context, check model.Check, failing bool, cause error) {
 	c.mu.Lock()
 	changed := ctx.Err() == nil && c.failed[check] != failing
 	if changed && failing {
@@ -170,7 +170,7 @@ func dialUntilDeadline(ctx context.Context, network, address string) (net.Conn, 
 	return (&net.Dialer{Deadline: deadline, KeepAlive: -1}).DialContext(ctx, network, address)
 }
 
-func (c *Checker) try(ctx context.Context, check plan.Check, timeout time.Duration) error {
+func (c *Checker) try(ctx context.Context, check model.Check, timeout time.Duration) error {
 	deadline := time.Now().Add(timeout)
 	ctx, cancel := context.WithDeadline(context.WithValue(ctx, deadlineKey{}, deadline), deadline)
 	defer cancel()

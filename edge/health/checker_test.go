@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 func serve(t *testing.T, handler http.HandlerFunc) (*httptest.Server, netip.AddrPort) {
@@ -18,7 +18,7 @@ func serve(t *testing.T, handler http.HandlerFunc) (*httptest.Server, netip.Addr
 	return server, netip.MustParseAddrPort(server.Listener.Addr().String())
 }
 
-func startChecker(t *testing.T, checks ...plan.Check) *Checker {
+func startChecker(t *testing.T, checks ...model.Check) *Checker {
 	c := NewChecker(quiet, func() {})
 	t.Cleanup(c.Close)
 	c.Set(checks)
@@ -27,7 +27,7 @@ func startChecker(t *testing.T, checks ...plan.Check) *Checker {
 
 func TestScheduleFitsThePromise(t *testing.T) {
 	for threshold := 1; threshold <= 10; threshold++ {
-		check := plan.Check{Interval: time.Second, FailureThreshold: threshold}
+		check := model.Check{Interval: time.Second, FailureThreshold: threshold}
 		period, timeout := schedule(check)
 		worst, promise := period+time.Duration(threshold)*timeout, time.Duration(threshold)*check.Interval
 		if worst >= promise || timeout < check.Interval*2/5 || timeout > period {
@@ -48,7 +48,7 @@ func TestChecksFollowTheEndpoint(t *testing.T) {
 			w.WriteHeader(code)
 		}
 	})
-	overTCP := plan.Check{Target: target, Interval: 200 * time.Millisecond, FailureThreshold: 2}
+	overTCP := model.Check{Target: target, Interval: 200 * time.Millisecond, FailureThreshold: 2}
 	overHTTP := overTCP
 	overHTTP.HTTPPath = "/healthz?deep=1"
 	c := startChecker(t, overTCP, overHTTP)
@@ -62,7 +62,7 @@ func TestChecksFollowTheEndpoint(t *testing.T) {
 	}
 	server.Close()
 	eventually(t, "both checks fail", func() bool { return len(c.Failing()) == 2 })
-	if c.Set([]plan.Check{overTCP}); len(c.Failing()) != 1 || !c.Failing()[overTCP] {
+	if c.Set([]model.Check{overTCP}); len(c.Failing()) != 1 || !c.Failing()[overTCP] {
 		t.Errorf("after a check was removed, failing are %v", c.Failing())
 	}
 }
@@ -75,9 +75,9 @@ func TestChecksGoOnlyToTheirEndpoint(t *testing.T) {
 		requests.Add(1)
 		http.Redirect(w, r, other.URL, http.StatusFound)
 	})
-	var checks []plan.Check
+	var checks []model.Check
 	for _, path := range []string{"/", "//" + otherAddress.String() + "/", other.URL} {
-		checks = append(checks, plan.Check{Target: target, HTTPPath: path, Interval: 200 * time.Millisecond, FailureThreshold: 3})
+		checks = append(checks, model.Check{Target: target, HTTPPath: path, Interval: 200 * time.Millisecond, FailureThreshold: 3})
 	}
 	c := startChecker(t, checks...)
 	eventually(t, "the checks have run and pass", func() bool { return requests.Load() > 12 && len(c.Failing()) == 0 })
@@ -90,9 +90,9 @@ func TestFrozenEndpointsLeaveRoomForOthers(t *testing.T) {
 	_, healthy := serve(t, func(http.ResponseWriter, *http.Request) { answered.Add(1) })
 	c := startChecker(t)
 	c.passing, c.suspect, c.failing = newLane(8, 1000), newLane(8, 1000), newLane(1, 1000)
-	checks := []plan.Check{{Target: healthy, HTTPPath: "/", Interval: 100 * time.Millisecond, FailureThreshold: 5}}
+	checks := []model.Check{{Target: healthy, HTTPPath: "/", Interval: 100 * time.Millisecond, FailureThreshold: 5}}
 	for i := range 30 {
-		checks = append(checks, plan.Check{Target: frozen, HTTPPath: fmt.Sprint("/", i), Interval: time.Second, FailureThreshold: 1})
+		checks = append(checks, model.Check{Target: frozen, HTTPPath: fmt.Sprint("/", i), Interval: time.Second, FailureThreshold: 1})
 	}
 	c.Set(checks)
 	eventually(t, "the frozen endpoints are out", func() bool { return len(c.Failing()) == 30 })

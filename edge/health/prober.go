@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/edgelb/edgelb/edge/cadence"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Rounds are hurried while a verdict may be about to change. A node is dead
@@ -40,7 +40,7 @@ type Prober struct {
 type token uint64
 
 type target struct {
-	plan.Probe
+	model.Probe
 	liveness
 }
 
@@ -103,10 +103,10 @@ func NewProber(log *slog.Logger, changed func()) (*Prober, error) {
 }
 
 // Set replaces the targets. A new one starts alive, unless its node is known to be dead.
-func (p *Prober) Set(probes []plan.Probe) {
+func (p *Prober) Set(probes []model.Probe) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	known := make(map[plan.Probe]token, len(p.targets))
+	known := make(map[model.Probe]token, len(p.targets))
 	for id, t := range p.targets {
 		known[t.Probe] = id
 	}
@@ -127,14 +127,14 @@ func (p *Prober) Set(probes []plan.Probe) {
 }
 
 // Dead returns the nodes that answer none of their probes.
-func (p *Prober) Dead() map[plan.NodeName]bool {
+func (p *Prober) Dead() map[model.NodeName]bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.deadLocked()
 }
 
-func (p *Prober) deadLocked() map[plan.NodeName]bool {
-	dead := map[plan.NodeName]bool{}
+func (p *Prober) deadLocked() map[model.NodeName]bool {
+	dead := map[model.NodeName]bool{}
 	for _, t := range p.targets {
 		if t.dead {
 			dead[t.Node] = true

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/netspace"
 )
 
@@ -91,9 +91,9 @@ func TestProberJudgesByTheKernelsAnswers(t *testing.T) {
 	defer p.Close()
 	awaitDead := func(names string) {
 		t.Helper()
-		want := map[plan.NodeName]bool{}
+		want := map[model.NodeName]bool{}
 		for name := range strings.FieldsSeq(names) {
-			want[plan.NodeName(name)] = true
+			want[model.NodeName(name)] = true
 		}
 		for !maps.Equal(p.Dead(), want) {
 			select {
@@ -103,7 +103,7 @@ func TestProberJudgesByTheKernelsAnswers(t *testing.T) {
 			}
 		}
 	}
-	p.Set([]plan.Probe{
+	p.Set([]model.Probe{
 		{Node: "four", Address: netip.MustParseAddr("192.0.2.2"), Device: "wire"},
 		{Node: "six", Address: netip.MustParseAddr("fe80::2"), Device: "wire"},
 		{Node: "absent", Address: netip.MustParseAddr("192.0.2.3"), Device: "wire"},

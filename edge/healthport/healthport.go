@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -18,7 +19,7 @@ import (
 type Servers struct {
 	// Healthy reports whether the node's rules are up to date.
 	Healthy func() bool
-	open    map[plan.ObjectName]*server
+	open    map[model.ObjectName]*server
 }
 
 type server struct {
@@ -28,9 +29,9 @@ type server struct {
 }
 
 // Set opens and closes ports. It returns those that would not open; the next call tries them again.
-func (s *Servers) Set(ctx context.Context, ports map[plan.ObjectName]plan.HealthPort) []plan.Problem {
+func (s *Servers) Set(ctx context.Context, ports map[model.ObjectName]plan.HealthPort) []model.Problem {
 	if s.open == nil {
-		s.open = map[plan.ObjectName]*server{}
+		s.open = map[model.ObjectName]*server{}
 	}
 	for name, open := range s.open {
 		if ports[name].Port != open.port {
@@ -38,13 +39,13 @@ func (s *Servers) Set(ctx context.Context, ports map[plan.ObjectName]plan.Health
 			delete(s.open, name)
 		}
 	}
-	var problems []plan.Problem
+	var problems []model.Problem
 	for name, port := range ports {
 		if open := s.open[name]; open != nil {
 			open.ready.Store(int64(port.Ready))
 		} else if err := s.listen(ctx, name, port); err != nil {
-			problems = append(problems, plan.Problem{
-				Owner:   plan.Owner{Kind: plan.KindService, ObjectName: name},
+			problems = append(problems, model.Problem{
+				Owner:   model.Owner{Kind: model.KindService, ObjectName: name},
 				Reason:  "HealthCheckNodePortTaken",
 				Message: fmt.Sprintf("healthCheckNodePort %d is not served: %v", port.Port, err),
 			})
@@ -53,7 +54,7 @@ func (s *Servers) Set(ctx context.Context, ports map[plan.ObjectName]plan.Health
 	return problems
 }
 
-func (s *Servers) listen(ctx context.Context, name plan.ObjectName, port plan.HealthPort) error {
+func (s *Servers) listen(ctx context.Context, name model.ObjectName, port plan.HealthPort) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint(":", port.Port))
 	if err != nil {
 		return err
@@ -68,7 +69,7 @@ func (s *Servers) listen(ctx context.Context, name plan.ObjectName, port plan.He
 }
 
 // answer has the form that outside load balancers know from kube-proxy.
-func answer(w http.ResponseWriter, name plan.ObjectName, ready int64, healthy bool) {
+func answer(w http.ResponseWriter, name model.ObjectName, ready int64, healthy bool) {
 	type service struct {
 		Namespace string `json:"namespace"`
 		Name      string `json:"name"`

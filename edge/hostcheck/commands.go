@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/edgelb/edgelb/edge/bfd"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/announce/bfd"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // A firewallProgram is what a user must ask, for a change to last.
@@ -70,9 +70,9 @@ func (f firewallProgram) commands(input Input, blocked []blockage) (commands []s
 // ownDevice is "in" or "out" if the packet crosses one of edgelb's devices, which admit only what a service has sent.
 func (p packet) ownDevice() string {
 	switch {
-	case strings.HasPrefix(p.in.name, plan.DevicePrefix):
+	case strings.HasPrefix(p.in.name, model.DevicePrefix):
 		return "in"
-	case strings.HasPrefix(p.out.name, plan.DevicePrefix):
+	case strings.HasPrefix(p.out.name, model.DevicePrefix):
 		return "out"
 	}
 	return ""
@@ -90,7 +90,7 @@ func (b blockage) firewalldCommands() []string {
 	}
 	switch port := fmt.Sprintf("--add-port=%d/%s", b.port, b.protocolName()); {
 	case b.ownDevice() != "":
-		zone := []string{change + "--new-zone=edgelb", change + "--zone=edgelb --set-target=ACCEPT", change + "--zone=edgelb --add-interface=" + plan.DevicePrefix + "+"}
+		zone := []string{change + "--new-zone=edgelb", change + "--zone=edgelb --set-target=ACCEPT", change + "--zone=edgelb --add-interface=" + model.DevicePrefix + "+"}
 		return append(zone, policy("to-edgelb", "ANY", "edgelb", "--set-target=ACCEPT")...)
 	case b.isICMP():
 		return policy("edgelb-out", "HOST", "ANY", "--add-protocol=icmp")
@@ -103,14 +103,14 @@ func (b blockage) firewalldCommands() []string {
 
 func (b blockage) ufwCommand() string {
 	if side := b.ownDevice(); side != "" {
-		return fmt.Sprintf("ufw prepend allow %s on %s+", side, plan.DevicePrefix)
+		return fmt.Sprintf("ufw prepend allow %s on %s+", side, model.DevicePrefix)
 	}
 	return fmt.Sprintf("ufw prepend allow %s %d/%s", map[uint32]string{hookInput: "in", hookOutput: "out"}[b.hook], b.port, b.protocolName())
 }
 
 func (p packet) nftMatch() string {
 	if side := p.ownDevice(); side != "" {
-		return fmt.Sprintf(`%cifname "%s*"`, side[0], plan.DevicePrefix)
+		return fmt.Sprintf(`%cifname "%s*"`, side[0], model.DevicePrefix)
 	} else if p.isICMP() {
 		return fmt.Sprintf("%s type %d", p.protocolName(), p.port)
 	}
@@ -128,7 +128,7 @@ func (b blocker) nftAccept(match string) string {
 func (b blockage) iptablesCommand() string {
 	match := fmt.Sprintf("-p %s --dport %d", b.protocolName(), b.port)
 	if side := b.ownDevice(); side != "" {
-		match = fmt.Sprintf("-%c %s+", side[0], plan.DevicePrefix)
+		match = fmt.Sprintf("-%c %s+", side[0], model.DevicePrefix)
 	} else if b.isICMP() {
 		match = fmt.Sprintf("-p %s --%[1]s-type %d", b.protocolName(), b.port)
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // A verdict has nftables' code.
@@ -142,7 +142,7 @@ func (e *evaluation) meta(key uint32) data {
 	case unix.NFT_META_L4PROTO:
 		return exactly(e.protocol)
 	case unix.NFT_META_NFPROTO:
-		return exactly(map[plan.Family]byte{plan.IPv4: unix.NFPROTO_IPV4, plan.IPv6: unix.NFPROTO_IPV6}[e.family])
+		return exactly(map[model.Family]byte{model.IPv4: unix.NFPROTO_IPV4, model.IPv6: unix.NFPROTO_IPV6}[e.family])
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -91,13 +92,13 @@ func TestAClosingRejectStopsWhatIsNotTranslated(t *testing.T) {
 	n := newTestNode(t)
 	n.Run(t, "", "nft", `table inet wall { chain on { type filter hook forward priority 10; ct status dnat accept; ip saddr 10.244.0.0/16 accept; iifname "eth0" oifname "eth0" accept; reject; }; }`)
 	pod := netip.MustParseAddrPort("10.0.0.9:8080")
-	pick := &plan.Pick{Endpoints: []plan.Target{{AddrPort: pod}}}
+	pick := &plan.EndpointSet{Endpoints: []plan.WeightedEndpoint{{AddrPort: pod}}}
 	for want, frontend := range map[string]plan.Frontend{
 		"": {Announced: true, Outside: pick, FromEdge: pick},
 		`rule 4 of chain "on" in inet table "wall" stops traffic from edges to pods`:          {Hosted: []netip.AddrPort{pod}},
-		`rule 4 of chain "on" in inet table "wall" stops traffic from clients to other nodes`: {Spread: &plan.Spread{}},
+		`rule 4 of chain "on" in inet table "wall" stops traffic from clients to other nodes`: {ECMP: &plan.ECMP{}},
 	} {
-		frontend.FrontendKey = plan.FrontendKey{Address: netip.MustParseAddr("192.0.2.1"), Protocol: plan.TCP, Port: 80}
+		frontend.FrontendKey = plan.FrontendKey{Address: netip.MustParseAddr("192.0.2.1"), Protocol: model.TCP, Port: 80}
 		n.input.Frontends = []*plan.Frontend{&frontend}
 		if got := n.firewall(t); got.OK != (want == "") || !got.OK && got.Message != want {
 			t.Errorf("got %+v, want %q", got, want)
@@ -118,7 +119,7 @@ func FuzzEvaluation(f *testing.F) {
 		f.Add(name, []byte("\x08\x00\x01\x00\x00\x00\x00\x01\x08\x00\x02\x00\xff\xff\xff\xff"))
 	}
 	f.Fuzz(func(t *testing.T, name string, fields []byte) {
-		e := evaluation{packet: packet{family: plan.IPv4, port: 80}, tracked: true, elements: func(string) ([]element, bool) { return []element{{key: fields}}, true }}
+		e := evaluation{packet: packet{family: model.IPv4, port: 80}, tracked: true, elements: func(string) ([]element, bool) { return []element{{key: fields}}, true }}
 		if got := max(e.step(name, fields), e.xtMatch(name, 1, fields), e.run(fields)); got > yes {
 			t.Errorf("got the truth %d", got)
 		}

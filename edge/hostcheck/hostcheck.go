@@ -10,9 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/bgp"
+	"github.com/edgelb/edgelb/edge/announce/bgp"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/routing"
 )
 
 // The names of the results.
@@ -36,13 +37,13 @@ const (
 
 // Input is a snapshot of the node.
 type Input struct {
-	Config  plan.Config
+	Config  model.Config
 	Sysctls routing.Sysctls
 	// ReplicationPort is zero if flows are not replicated.
 	ReplicationPort uint16
 	// Addresses are the Node's; Machine is what the kernel has.
 	Addresses []netip.Addr
-	Machine   plan.Machine
+	Machine   model.Machine
 	// Tunnel is nil if the node has none.
 	Tunnel    *plan.Tunnel
 	LocalPods []netip.Prefix

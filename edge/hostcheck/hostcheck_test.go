@@ -11,8 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/routing"
 	"github.com/edgelb/edgelb/test/netspace"
 )
 
@@ -31,11 +32,11 @@ func newTestNode(t *testing.T) *testNode {
 	n.Run(t, "", "sysctl", "-w", "net.ipv4.conf.all.forwarding=1", "net.ipv6.conf.all.forwarding=1")
 	self := netip.MustParseAddr("10.0.0.1")
 	n.input = Input{
-		Config:    plan.Config{Families: []plan.Family{plan.IPv4, plan.IPv6}, Marks: plan.Marks{Mask: 0x3f, Masquerade: 0x40, Owner: 0x1000}},
+		Config:    model.Config{Families: []model.Family{model.IPv4, model.IPv6}, Marks: model.Marks{Mask: 0x3f, Masquerade: 0x40, Owner: 0x1000}},
 		Sysctls:   "/proc/sys/net",
 		Addresses: []netip.Addr{self, netip.MustParseAddr("fd00::1")},
-		Machine:   plan.Machine{UplinkMTU: 1500},
-		Tunnel:    &plan.Tunnel{Address: self, Port: 8479, MTU: 1450, OverlayMTU: 1450, Peers: []plan.Peer{{Name: "edge1", ID: 1, Underlay: self.Next()}}},
+		Machine:   model.Machine{UplinkMTU: 1500},
+		Tunnel:    &plan.Tunnel{Address: self, Port: 8479, MTU: 1450, OverlayMTU: 1450, Nodes: []plan.RemoteNode{{Name: "edge1", ID: 1, Underlay: self.Next()}}},
 	}
 	return n
 }
@@ -67,13 +68,13 @@ func TestWhoServesClusterIPs(t *testing.T) {
 	for _, row := range []struct {
 		rules        string
 		serviceProxy bool
-		dataplane    plan.Dataplane
+		dataplane    model.Dataplane
 		want         string
 	}{
-		{"true", true, plan.NFTables, ""},
-		{"nft 'table ip kube-proxy { chain services { accept; }; }'", true, plan.NFTables, ServedByEdgelb},
-		{"iptables-nft -t nat -N KUBE-SERVICES; iptables-nft -t nat -A KUBE-SERVICES", false, plan.NFTables, ServedByKubeProxy},
-		{"iptables-legacy -t nat -N KUBE-SERVICES; iptables-legacy -t nat -A KUBE-SERVICES -j RETURN", true, plan.IPTables, ServedByEither},
+		{"true", true, model.NFTables, ""},
+		{"nft 'table ip kube-proxy { chain services { accept; }; }'", true, model.NFTables, ServedByEdgelb},
+		{"iptables-nft -t nat -N KUBE-SERVICES; iptables-nft -t nat -A KUBE-SERVICES", false, model.NFTables, ServedByKubeProxy},
+		{"iptables-legacy -t nat -N KUBE-SERVICES; iptables-legacy -t nat -A KUBE-SERVICES -j RETURN", true, model.IPTables, ServedByEither},
 	} {
 		n := newTestNode(t)
 		shell(row.rules)(t, n)
@@ -107,7 +108,7 @@ func TestEachFaultFailsItsOwnCheck(t *testing.T) {
 		{"no forwarding on the uplink", shell("sysctl -w net.ipv4.conf.eth0.forwarding=0"), Forwarding, "net.ipv4.conf.eth0.forwarding=1"},
 		{"a narrow path", func(t *testing.T, n *testNode) { n.edge.IP(t, "link set eth0 mtu 1400") }, MTU, "1500 bytes, the uplink's MTU, are lost between here and edge1"},
 		{"a narrow IPv6 path", func(t *testing.T, n *testNode) {
-			n.input.Tunnel.Address, n.input.Tunnel.Peers[0].Underlay = n.input.Addresses[1], n.input.Addresses[1].Next()
+			n.input.Tunnel.Address, n.input.Tunnel.Nodes[0].Underlay = n.input.Addresses[1], n.input.Addresses[1].Next()
 			n.edge.IP(t, "link set eth0 mtu 1400")
 		}, MTU, "between here and edge1"},
 		{"a tunnel too small for IPv6", func(_ *testing.T, n *testNode) { n.input.Machine.UplinkMTU, n.input.Tunnel.OverlayMTU = 1300, 1250 }, MTU, "raise it to 1330"},

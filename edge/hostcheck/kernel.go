@@ -10,8 +10,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/routing"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // kernel covers the optional features. Without the others the agent does not start.
@@ -24,8 +24,8 @@ func kernel(input Input) Result {
 	var missing []string
 	fix := "provide that and restart the agent, before a service asks for it"
 	for _, gap := range lacks.Features {
-		inUse := slices.ContainsFunc(input.Addresses, func(a netip.Addr) bool { return plan.FamilyOf(a) == gap.Family })
-		edgesOnly := gap.Feature == plan.FeaturePins || gap.Feature == plan.FeatureSYNProxy || gap.Feature == plan.FeatureSourceHash
+		inUse := slices.ContainsFunc(input.Addresses, func(a netip.Addr) bool { return model.FamilyOf(a) == gap.Family })
+		edgesOnly := gap.Feature == model.FeaturePins || gap.Feature == model.FeatureSYNProxy || gap.Feature == model.FeatureSourceHash
 		if inUse && (!edgesOnly || input.Tunnel.OnEdge()) {
 			missing = append(missing, gap.String())
 		}
@@ -44,11 +44,11 @@ func kernel(input Input) Result {
 
 func forwarding(input Input) Result {
 	for _, address := range input.Addresses {
-		family := plan.FamilyOf(address)
+		family := model.FamilyOf(address)
 		if !input.Sysctls.Forwards(family) {
 			return fail(Forwarding, "%s forwarding is off; set net.ipv%d.conf.all.forwarding=1", family, family)
 		}
-		if family != plan.IPv4 {
+		if family != model.IPv4 {
 			continue
 		}
 		// For IPv4 it is the setting of the device on which a packet arrives that counts.

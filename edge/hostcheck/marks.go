@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math/bits"
 
-	"github.com/edgelb/edgelb/edge/iptables"
-	"github.com/edgelb/edgelb/edge/nftables"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/dataplane/iptables"
+	"github.com/edgelb/edgelb/edge/dataplane/nftables"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // foreignRules is what other programs' packet rules do that matters to edgelb.
@@ -29,7 +29,7 @@ type markWrite struct {
 	conntrack bool
 }
 
-func readForeignRules(config plan.Config) (foreignRules, error) {
+func readForeignRules(config model.Config) (foreignRules, error) {
 	var found foreignRules
 	note := func(family, table, chain string, write markWrite) {
 		found.used |= write.bits
@@ -100,7 +100,7 @@ func (c *Checker) markBits(input Input) Result {
 }
 
 // freeBits proposes as many bits as edgelb has now, where nobody sets any.
-func freeBits(marks plan.Marks, used uint32) string {
+func freeBits(marks model.Marks, used uint32) string {
 	width := bits.OnesCount32(marks.Mask)
 	for shift := 0; shift+width+1 < 32; shift++ {
 		if mask := uint32(1<<width-1) << shift; (mask|3<<(shift+width))&used == 0 {

@@ -50,7 +50,7 @@ func mtu(ctx context.Context, input Input) Result {
 }
 
 // narrowPaths names the peers that answer a small echo but not one of the given size.
-func narrowPaths(ctx context.Context, from netip.Addr, peers []plan.Peer, size int) ([]string, error) {
+func narrowPaths(ctx context.Context, from netip.Addr, peers []plan.RemoteNode, size int) ([]string, error) {
 	if len(peers) == 0 {
 		return nil, nil
 	}
@@ -98,7 +98,7 @@ func openEchoes(ctx context.Context, from netip.Addr, size int) (*echoes, error)
 }
 
 // suspects sends the large echo first, so that its answer is in before the small one's.
-func (e *echoes) suspects(peers []plan.Peer) []plan.Peer {
+func (e *echoes) suspects(peers []plan.RemoteNode) []plan.RemoteNode {
 	for _, peer := range peers {
 		for _, payload := range [][]byte{e.payload, nil} {
 			if packet, err := (&icmp.Message{Type: e.request, Body: &icmp.Echo{ID: echoID, Data: payload}}).Marshal(nil); err == nil {
@@ -109,7 +109,7 @@ func (e *echoes) suspects(peers []plan.Peer) []plan.Peer {
 	small, large := map[netip.Addr]bool{}, map[netip.Addr]bool{}
 	_ = e.conn.SetReadDeadline(time.Now().Add(echoWait))
 	buffer := make([]byte, len(e.payload)+echoHeader+ipv6.HeaderLen)
-	for slices.ContainsFunc(peers, func(p plan.Peer) bool { return !large[p.Underlay] }) {
+	for slices.ContainsFunc(peers, func(p plan.RemoteNode) bool { return !large[p.Underlay] }) {
 		size, sender, err := e.conn.ReadFrom(buffer)
 		if err != nil {
 			break
@@ -123,5 +123,5 @@ func (e *echoes) suspects(peers []plan.Peer) []plan.Peer {
 			small[address], large[address] = true, large[address] || len(echo.Data) > 0
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(peers), func(p plan.Peer) bool { return large[p.Underlay] || !small[p.Underlay] })
+	return slices.DeleteFunc(slices.Clone(peers), func(p plan.RemoteNode) bool { return large[p.Underlay] || !small[p.Underlay] })
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/edgelb/edgelb/edge/bfd"
+	"github.com/edgelb/edgelb/edge/announce/bfd"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -48,7 +49,7 @@ func routeTo(to netip.Addr) (by device, source netip.Addr) {
 // exchange returns a packet from this node to another, and its like in the other direction.
 func exchange(what string, other netip.Addr, protocol uint8, port uint16, untracked bool) (out, in need) {
 	uplink, own := routeTo(other)
-	p := packet{family: plan.FamilyOf(other), protocol: protocol, port: port, untracked: untracked}
+	p := packet{family: model.FamilyOf(other), protocol: protocol, port: port, untracked: untracked}
 	out, in = need{what, p}, need{what, p}
 	out.hook, out.out, out.from, out.to = hookOutput, uplink, own, other
 	in.hook, in.in, in.from, in.to = hookInput, uplink, other, own
@@ -70,18 +71,18 @@ func needs(input Input) (all []need) {
 			all = append(all, out)
 		}
 	}
-	if input.Tunnel == nil || len(input.Tunnel.Peers) == 0 {
+	if input.Tunnel == nil || len(input.Tunnel.Nodes) == 0 {
 		return all
 	}
-	peers := input.Tunnel.Peers
+	peers := input.Tunnel.Nodes
 	if edges := input.Tunnel.Edges(); len(edges) > 0 {
 		peers = edges
 	}
-	peer := peers[max(0, slices.IndexFunc(peers, func(p plan.Peer) bool { return !p.Native }))]
+	peer := peers[max(0, slices.IndexFunc(peers, func(p plan.RemoteNode) bool { return !p.Native }))]
 	return slices.Concat(nodeNeeds(input, peer), all, serviceNeeds(input, peer))
 }
 
-func nodeNeeds(input Input, peer plan.Peer) (all []need) {
+func nodeNeeds(input Input, peer plan.RemoteNode) (all []need) {
 	if port := input.Tunnel.Port; !peer.Native {
 		out, in := exchange(fmt.Sprintf("the tunnel (UDP port %d)", port), peer.Underlay, unix.IPPROTO_UDP, port, true)
 		all = append(all, out, in)
@@ -101,7 +102,7 @@ func nodeNeeds(input Input, peer plan.Peer) (all []need) {
 		return append(all, asks, asked, answers)
 	}
 	for _, kind := range []uint16{echoRequestV6, echoReplyV6} {
-		p := packet{family: plan.IPv6, protocol: unix.IPPROTO_ICMPV6, port: kind}
+		p := packet{family: model.IPv6, protocol: unix.IPPROTO_ICMPV6, port: kind}
 		out, in := need{probes, p}, need{probes, p}
 		out.hook, out.out, out.untracked = hookOutput, inner, kind == echoReplyV6
 		in.hook, in.in, in.untracked = hookInput, inner, true
@@ -111,12 +112,12 @@ func nodeNeeds(input Input, peer plan.Peer) (all []need) {
 }
 
 // serviceNeeds takes the first service of each kind, in each family, to stand for the rest.
-func serviceNeeds(input Input, peer plan.Peer) (all []need) {
+func serviceNeeds(input Input, peer plan.RemoteNode) (all []need) {
 	inner := deviceNamed(peer.Device())
 	uplink, _ := routeTo(peer.Underlay)
 	taken := map[need]bool{}
 	add := func(f *plan.Frontend, what string, p packet) {
-		p.family, p.protocol, p.hook = plan.FamilyOf(f.Address), uint8(f.Protocol), hookForward
+		p.family, p.protocol, p.hook = model.FamilyOf(f.Address), uint8(f.Protocol), hookForward
 		// With no source, a rule that trusts the pods' range would seem to let clients in.
 		if p.from = anywhere[p.family]; len(f.SourceRanges) > 0 {
 			p.from = f.SourceRanges[0].Addr()
@@ -141,7 +142,7 @@ func serviceNeeds(input Input, peer plan.Peer) (all []need) {
 			pod := f.FromEdge.Endpoints[0]
 			add(f, fromEdges, packet{in: inner, to: pod.Addr(), port: pod.Port(), translated: !f.Stateless, untracked: f.Stateless, offPath: true})
 		}
-		if f.Spread != nil {
+		if f.ECMP != nil {
 			add(f, fromClients, packet{in: uplink, out: inner, to: f.Address, port: f.Port, untracked: true})
 		}
 		if f.Announced && f.Outside != nil {

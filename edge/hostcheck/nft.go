@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // tableFamily is that of an nftables table.
@@ -21,8 +21,8 @@ func (f tableFamily) String() string {
 	return map[tableFamily]string{unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6", unix.NFPROTO_INET: "inet"}[f]
 }
 
-func (f tableFamily) sees(family plan.Family) bool {
-	return f == unix.NFPROTO_INET || (f == unix.NFPROTO_IPV4) == (family == plan.IPv4)
+func (f tableFamily) sees(family model.Family) bool {
+	return f == unix.NFPROTO_INET || (f == unix.NFPROTO_IPV4) == (family == model.IPv4)
 }
 
 // attributes are netlink attributes, read on demand. What is missing or malformed reads as empty.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // truth is the outcome of a test on data that is known in part.
@@ -123,7 +123,7 @@ const (
 type packet struct {
 	// hook is input, forward or output.
 	hook     uint32
-	family   plan.Family
+	family   model.Family
 	in, out  device
 	from, to netip.Addr
 	protocol uint8
@@ -147,7 +147,7 @@ func (p packet) state() uint32 {
 
 func (p packet) networkHeader() data {
 	protocolAt, fromAt, toAt := 9, 12, 16
-	if p.family == plan.IPv6 {
+	if p.family == model.IPv6 {
 		protocolAt, fromAt, toAt = 6, 8, 24
 	}
 	header := make(data, 40)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // bridge fails if a pod's reply to its neighbour is bridged past the NAT that its request took.
@@ -23,7 +23,7 @@ func bridge(input Input) Result {
 		if address = address.Unmap(); !slices.ContainsFunc(input.LocalPods, func(p netip.Prefix) bool { return p.Contains(address) }) {
 			continue
 		}
-		setting := map[plan.Family]string{plan.IPv4: "bridge-nf-call-iptables", plan.IPv6: "bridge-nf-call-ip6tables"}[plan.FamilyOf(address)]
+		setting := map[model.Family]string{model.IPv4: "bridge-nf-call-iptables", model.IPv6: "bridge-nf-call-ip6tables"}[model.FamilyOf(address)]
 		if link, err := netlink.LinkByIndex(held.LinkIndex); err == nil && link.Type() == "bridge" {
 			if value, _ := input.Sysctls.Get("bridge/" + setting); value != "1" {
 				name, commands = link.Attrs().Name, append(commands, "sysctl -w net.bridge."+setting+"=1")
@@ -38,17 +38,17 @@ func bridge(input Input) Result {
 }
 
 // anywhere has addresses that only a default route leads to.
-var anywhere = map[plan.Family]netip.Addr{plan.IPv4: netip.MustParseAddr("192.88.99.1"), plan.IPv6: netip.MustParseAddr("3fff::1")}
+var anywhere = map[model.Family]netip.Addr{model.IPv4: netip.MustParseAddr("192.88.99.1"), model.IPv6: netip.MustParseAddr("3fff::1")}
 
 // replySource fails if a UDP server on the node's wildcard address would answer from another
 // address than it was asked at. The nftables back end corrects that for flows that keep their client.
 func replySource(input Input) Result {
 	for _, f := range input.Frontends {
-		if input.Config.Dataplane == plan.NFTables && (len(f.Hosted) > 0 || f.FromEdge != nil) {
+		if input.Config.Dataplane == model.NFTables && (len(f.Hosted) > 0 || f.FromEdge != nil) {
 			continue
 		}
 		for _, asked := range f.HostAddresses {
-			if _, source := routeTo(anywhere[plan.FamilyOf(asked)]); source.IsValid() && source != asked {
+			if _, source := routeTo(anywhere[model.FamilyOf(asked)]); source.IsValid() && source != asked {
 				return fail(ReplySource, "%s has a host-network UDP endpoint at %s, but the default route prefers the source %s, so the replies of a server that is bound to all addresses are lost", f.Owner, asked, source).
 					withFix(fmt.Sprintf("bind the server to %s, or use the nftables back end with mode DNAT or Direct", asked))
 			}
@@ -73,7 +73,7 @@ func (c *Checker) clusterIPs(input Input) Result {
 		return says("", "no rules of kube-proxy")
 	case !input.Config.ServiceProxy:
 		return says(ServedByKubeProxy, "kube-proxy serves ClusterIPs and node ports, since serviceProxy is false")
-	case input.Config.Dataplane == plan.NFTables:
+	case input.Config.Dataplane == model.NFTables:
 		return says(ServedByEdgelb, "edgelb serves ClusterIPs and node ports, ahead of kube-proxy's rules; set serviceProxy: false to leave them to kube-proxy")
 	}
 	return says(ServedByEither, "edgelb and kube-proxy both have rules for ClusterIPs and node ports: edgelb serves them if both use one iptables variant, "+

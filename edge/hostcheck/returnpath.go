@@ -7,8 +7,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/routing"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // bypasses are the pod networks that take a pod's replies past netfilter, each known by a device that it makes.
@@ -58,11 +58,11 @@ func cni() Result {
 	return pass(CNI, "none that needs a setting")
 }
 
-func policyRules(families []plan.Family) ([]netlink.Rule, error) {
+func policyRules(families []model.Family) ([]netlink.Rule, error) {
 	var all []netlink.Rule
 	for _, family := range families {
 		number := netlink.FAMILY_V4
-		if family == plan.IPv6 {
+		if family == model.IPv6 {
 			number = netlink.FAMILY_V6
 		}
 		rules, err := netlink.RuleList(number)
@@ -81,7 +81,7 @@ func isOwn(rule netlink.Rule) bool {
 }
 
 // divertsReplies is true of a rule that can take a forwarded packet for any client, with edgelb's mark on it.
-func divertsReplies(rule netlink.Rule, marks plan.Marks) bool {
+func divertsReplies(rule netlink.Rule, marks model.Marks) bool {
 	wantsMark := rule.Mark&^marks.Owned(marks.Mask) != 0 && !rule.Invert
 	narrow := rule.Dst != nil || rule.OifName != "" || rule.IifName == "lo" || rule.Dport != nil || rule.UIDRange != nil || rule.SuppressPrefixlen >= 0
 	return rule.Table != unix.RT_TABLE_LOCAL && rule.Table != unix.RT_TABLE_UNSPEC && !wantsMark && !narrow

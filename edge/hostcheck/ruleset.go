@@ -9,9 +9,9 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/edgelb/edgelb/edge/iptables"
-	"github.com/edgelb/edgelb/edge/nftables"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/dataplane/iptables"
+	"github.com/edgelb/edgelb/edge/dataplane/nftables"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // A name is that of a chain or a set.
@@ -122,7 +122,7 @@ type position struct {
 const maxSteps = 100_000
 
 // block follows a packet down every way that it may take. It returns a blocker only if all of them drop it.
-func (r *ruleset) block(p packet, marks plan.Marks) (first blocker, blocked bool) {
+func (r *ruleset) block(p packet, marks model.Marks) (first blocker, blocked bool) {
 	bases := slices.DeleteFunc(slices.Clone(r.bases), func(b baseChain) bool { return !b.sees(p) })
 	if len(bases) == 0 {
 		return first, false

@@ -1,10 +1,11 @@
 package plan
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Withdrawal holds routes back. The zero value holds back nothing.
@@ -16,10 +17,10 @@ type Withdrawal struct {
 	Leave func(netip.Prefix) bool
 }
 
-func (p *Planner) ownRouters() []*Router {
-	var own []*Router
-	for _, name := range slices.Sorted(maps.Keys(p.routers)) {
-		if router := p.routers[name]; router.Nodes.matches(p.self().Labels) {
+func (p *Planner) ownBGPPeers() []*model.BGPPeer {
+	var own []*model.BGPPeer
+	for _, name := range slices.Sorted(maps.Keys(p.bgpPeers)) {
+		if router := p.bgpPeers[name]; router.Nodes.Matches(p.self().Labels) {
 			own = append(own, router)
 		}
 	}
@@ -29,7 +30,7 @@ func (p *Planner) ownRouters() []*Router {
 // Served returns the addresses that this edge forwards to an endpoint, sorted.
 func (p *Planner) Served() []netip.Addr {
 	var addresses []netip.Addr
-	for address, uses := range p.tally.served {
+	for address, uses := range p.index.served {
 		if slices.ContainsFunc(uses, func(s served) bool { return s.here }) {
 			addresses = append(addresses, address)
 		}
@@ -39,7 +40,7 @@ func (p *Planner) Served() []netip.Addr {
 }
 
 // Sessions returns this edge's BGP sessions, with their routes.
-func (p *Planner) Sessions(withdrawal Withdrawal) []Session {
+func (p *Planner) Sessions(withdrawal Withdrawal) []model.Session {
 	if !p.site.edge {
 		return nil
 	}
@@ -47,13 +48,13 @@ func (p *Planner) Sessions(withdrawal Withdrawal) []Session {
 	if withdrawal.Leave != nil {
 		addresses = slices.DeleteFunc(addresses, func(a netip.Addr) bool { return withdrawal.Leave(HostPrefix(a)) })
 	}
-	var sessions []Session
-	for _, router := range p.ownRouters() {
+	var sessions []model.Session
+	for _, router := range p.ownBGPPeers() {
 		routes := routeSet{}
 		p.addHostRoutes(routes, router, addresses)
 		for _, pool := range p.pools {
 			for _, advertisement := range pool.Advertisements {
-				if advertisement.Ranges && pool.Nodes.matches(p.self().Labels) && p.applies(advertisement, router) {
+				if advertisement.Ranges && pool.Nodes.Matches(p.self().Labels) && p.applies(advertisement, router) {
 					routes.addRanges(p.withoutVital(pool.Ranges), advertisement, addresses, withdrawal)
 				}
 			}
@@ -61,25 +62,25 @@ func (p *Planner) Sessions(withdrawal Withdrawal) []Session {
 		if router.ServiceRanges != nil {
 			routes.addRanges(p.serviceRanges, *router.ServiceRanges, nil, withdrawal)
 		}
-		sessions = append(sessions, Session{router.SessionConfig, routes.sorted(withdrawal.Shutdown)})
+		sessions = append(sessions, model.Session{SessionConfig: router.SessionConfig, Routes: routes.sorted(withdrawal.Shutdown)})
 	}
 	return sessions
 }
 
-func (p *Planner) applies(advertisement Advertisement, router *Router) bool {
-	return advertisement.Nodes.matches(p.self().Labels) && advertisement.Peers.matches(router.Labels)
+func (p *Planner) applies(advertisement model.Advertisement, router *model.BGPPeer) bool {
+	return advertisement.Nodes.Matches(p.self().Labels) && advertisement.Peers.Matches(router.Labels)
 }
 
-func (p *Planner) addHostRoutes(routes routeSet, router *Router, addresses []netip.Addr) {
+func (p *Planner) addHostRoutes(routes routeSet, router *model.BGPPeer, addresses []netip.Addr) {
 	for _, address := range addresses {
-		uses := p.tally.served[address]
+		uses := p.index.served[address]
 		pods := 0
 		for _, use := range uses {
 			if router.LinkBandwidth && use.ownPodsOnly {
 				pods = max(pods, use.pods)
 			}
 		}
-		_, pool := p.poolOf(Allocation{address, uses[0].pool})
+		_, pool := p.poolOf(model.Allocation{Address: address, Pool: uses[0].pool})
 		// An address that its pool has shrunk away from is in no range, nor is one that leads to the API server.
 		orphan := !covers(pool.Ranges, address) || slices.ContainsFunc(p.vital.dialled, func(to netip.AddrPort) bool { return to.Addr() == address })
 		for _, advertisement := range pool.Advertisements {
@@ -90,13 +91,13 @@ func (p *Planner) addHostRoutes(routes routeSet, router *Router, addresses []net
 	}
 }
 
-type routeSet map[netip.Prefix]*Route
+type routeSet map[netip.Prefix]*model.Route
 
 // add merges an advertisement into a route: communities add up, and the highest local preference wins.
-func (s routeSet) add(prefix netip.Prefix, advertisement Advertisement) *Route {
+func (s routeSet) add(prefix netip.Prefix, advertisement model.Advertisement) *model.Route {
 	route := s[prefix]
 	if route == nil {
-		route = &Route{Prefix: prefix}
+		route = &model.Route{Prefix: prefix}
 		s[prefix] = route
 	}
 	route.Communities = append(route.Communities, advertisement.Communities...)
@@ -106,7 +107,7 @@ func (s routeSet) add(prefix netip.Prefix, advertisement Advertisement) *Route {
 	return route
 }
 
-func (s routeSet) addRanges(ranges []netip.Prefix, advertisement Advertisement, kept []netip.Addr, withdrawal Withdrawal) {
+func (s routeSet) addRanges(ranges []netip.Prefix, advertisement model.Advertisement, kept []netip.Addr, withdrawal Withdrawal) {
 	for _, prefix := range ranges {
 		if withdrawal.Leave == nil || !withdrawal.Leave(prefix) || slices.ContainsFunc(kept, prefix.Contains) {
 			s.add(prefix, advertisement)
@@ -114,26 +115,16 @@ func (s routeSet) addRanges(ranges []netip.Prefix, advertisement Advertisement, 
 	}
 }
 
-func (s routeSet) sorted(shutdown bool) []Route {
-	routes := make([]Route, 0, len(s))
+func (s routeSet) sorted(shutdown bool) []model.Route {
+	routes := make([]model.Route, 0, len(s))
 	for _, route := range s {
 		if shutdown {
-			route.Communities = append(route.Communities, GracefulShutdown)
+			route.Communities = append(route.Communities, model.GracefulShutdown)
 		}
-		slices.SortFunc(route.Communities, Community.compare)
+		slices.SortFunc(route.Communities, model.Community.Compare)
 		route.Communities = slices.Compact(route.Communities)
 		routes = append(routes, *route)
 	}
-	slices.SortFunc(routes, func(a, b Route) int { return a.Prefix.Compare(b.Prefix) })
+	slices.SortFunc(routes, func(a, b model.Route) int { return a.Prefix.Compare(b.Prefix) })
 	return routes
-}
-
-func (c Community) compare(other Community) int {
-	if c.Large != other.Large {
-		if c.Large {
-			return 1
-		}
-		return -1
-	}
-	return cmp.Or(cmp.Compare(c.First, other.First), cmp.Compare(c.Second, other.Second), cmp.Compare(c.Third, other.Third))
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
@@ -33,21 +34,21 @@ func routes(p *plan.Planner, withdrawal plan.Withdrawal) string {
 func TestAdvertisements(t *testing.T) {
 	nothing := func(map[string]string) bool { return false }
 	public := []netip.Prefix{prefix("203.0.113.0/24")}
-	community := func(n uint32) []plan.Community { return []plan.Community{{First: 65000, Second: n}} }
+	community := func(n uint32) []model.Community { return []model.Community{{First: 65000, Second: n}} }
 	for title, row := range map[string]struct {
-		pool *plan.Pool
+		pool *model.Pool
 		want string
 	}{
-		"an empty list announces nothing": {&plan.Pool{Ranges: public}, ""},
-		"ranges and hosts":                {&plan.Pool{Ranges: public, Advertisements: []plan.Advertisement{{Ranges: true}, {}}}, "203.0.113.0/24, 203.0.113.10/32"},
-		"overlapping entries merge": {&plan.Pool{Ranges: public, Advertisements: []plan.Advertisement{
+		"an empty list announces nothing": {&model.Pool{Ranges: public}, ""},
+		"ranges and hosts":                {&model.Pool{Ranges: public, Advertisements: []model.Advertisement{{Ranges: true}, {}}}, "203.0.113.0/24, 203.0.113.10/32"},
+		"overlapping entries merge": {&model.Pool{Ranges: public, Advertisements: []model.Advertisement{
 			{Communities: community(2), LocalPref: new(uint32(200))}, {Communities: community(1), LocalPref: new(uint32(0))}, {Communities: community(2)},
 		}}, "203.0.113.10/32 65000:1 65000:2 pref 200"},
-		"another peer's":          {&plan.Pool{Ranges: public, Advertisements: []plan.Advertisement{{Peers: nothing}}}, ""},
-		"another node's":          {&plan.Pool{Ranges: public, Advertisements: []plan.Advertisement{{Nodes: nothing}}}, ""},
-		"a pool for other edges":  {&plan.Pool{Ranges: public, Nodes: nothing, Advertisements: []plan.Advertisement{{}, {Ranges: true}}}, ""},
+		"another peer's":          {&model.Pool{Ranges: public, Advertisements: []model.Advertisement{{Peers: nothing}}}, ""},
+		"another node's":          {&model.Pool{Ranges: public, Advertisements: []model.Advertisement{{Nodes: nothing}}}, ""},
+		"a pool for other edges":  {&model.Pool{Ranges: public, Nodes: nothing, Advertisements: []model.Advertisement{{}, {Ranges: true}}}, ""},
 		"a deleted pool":          {nil, "203.0.113.10/32"},
-		"a pool that shrank away": {&plan.Pool{Ranges: []netip.Prefix{prefix("203.0.113.128/25")}, Advertisements: []plan.Advertisement{{Ranges: true}}}, "203.0.113.10/32, 203.0.113.128/25"},
+		"a pool that shrank away": {&model.Pool{Ranges: []netip.Prefix{prefix("203.0.113.128/25")}, Advertisements: []model.Advertisement{{Ranges: true}}}, "203.0.113.10/32, 203.0.113.128/25"},
 	} {
 		p := newPlanner("edge1")
 		setBackend(p, "web", ready("worker1", 1))
@@ -60,19 +61,19 @@ func TestAdvertisements(t *testing.T) {
 func TestAnAddressIsAnnouncedOnlyWithAnEndpoint(t *testing.T) {
 	for title, row := range map[string]struct {
 		ownPodsOnly bool
-		endpoints   []plan.Endpoint
+		endpoints   []model.Endpoint
 		want        string
 	}{
 		"no endpoint":                        {false, nil, ""},
-		"none ready":                         {false, []plan.Endpoint{pod("worker1", 1, plan.NotReady)}, ""},
-		"only terminating":                   {false, []plan.Endpoint{pod("worker1", 1, plan.Terminating)}, "203.0.113.10/32"},
+		"none ready":                         {false, []model.Endpoint{pod("worker1", 1, model.NotReady)}, ""},
+		"only terminating":                   {false, []model.Endpoint{pod("worker1", 1, model.Terminating)}, "203.0.113.10/32"},
 		"own pods only, and none":            {true, pods("edge2", 2), ""},
 		"own pods are counted":               {true, append(pods("edge1", 3), ready("edge2", 1)), "203.0.113.10/32 pods 3"},
-		"own pods terminate, others are fit": {true, []plan.Endpoint{pod("edge1", 1, plan.Terminating), ready("edge2", 1)}, ""},
+		"own pods terminate, others are fit": {true, []model.Endpoint{pod("edge1", 1, model.Terminating), ready("edge2", 1)}, ""},
 	} {
 		p := newPlanner("edge1")
 		setBackend(p, "web", row.endpoints...)
-		p.SetEdgeService(webOwner, edgeService(func(s *plan.EdgeService) { s.OwnPodsOnly = row.ownPodsOnly }))
+		p.SetEdgeService(webOwner, edgeService(func(s *model.EdgeService) { s.OwnPodsOnly = row.ownPodsOnly }))
 		expect(t, title, routes(p, plan.Withdrawal{}), row.want)
 	}
 }
@@ -81,7 +82,7 @@ func TestWithdrawal(t *testing.T) {
 	p := newPlanner("edge1")
 	setBackend(p, "web", ready("worker1", 1))
 	p.SetEdgeService(webOwner, edgeService())
-	p.SetPool("public", &plan.Pool{Ranges: []netip.Prefix{prefix("203.0.113.0/24")}, Advertisements: []plan.Advertisement{{Ranges: true}}})
+	p.SetPool("public", &model.Pool{Ranges: []netip.Prefix{prefix("203.0.113.0/24")}, Advertisements: []model.Advertisement{{Ranges: true}}})
 	expect(t, "the warning", routes(p, plan.Withdrawal{Shutdown: true}), "203.0.113.0/24 65535:0")
 	expect(t, "others serve all", routes(p, plan.Withdrawal{Leave: func(netip.Prefix) bool { return true }}), "")
 	expect(t, "others lack an address of the range", routes(p, plan.Withdrawal{Leave: func(p netip.Prefix) bool { return !p.IsSingleIP() }}), "203.0.113.0/24")

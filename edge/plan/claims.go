@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // rank settles who gets a destination that several objects ask for. Addresses
@@ -132,8 +134,8 @@ func (t *claimTable) settle(frontends map[FrontendKey]*Frontend, change *Change)
 	t.touched = map[FrontendKey]struct{}{}
 }
 
-func (t *claimTable) conflicts() []Problem {
-	var problems []Problem
+func (t *claimTable) conflicts() []model.Problem {
+	var problems []model.Problem
 	for key := range t.contested {
 		holder := "another port range"
 		winner := t.winner(key)
@@ -143,7 +145,7 @@ func (t *claimTable) conflicts() []Problem {
 		for _, loser := range t.byKey[key] {
 			if winner == nil || loser.Owner != winner.Owner {
 				message := fmt.Sprintf("%s is taken by %s; use another address or port", key, holder)
-				problems = append(problems, Problem{loser.Owner, ReasonConflict, message, true})
+				problems = append(problems, model.Problem{Owner: loser.Owner, Reason: model.ReasonConflict, Message: message, Blocking: true})
 			}
 		}
 	}

@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
-func (j *edgeJob) ports() []EdgePort {
+func (j *edgeJob) ports() []model.EdgePort {
 	ports := j.service.Ports
 	if len(ports) == 0 && len(j.service.Backends) > 0 {
 		if first := j.services[j.backendName(0)]; first != nil {
 			for _, port := range first.Ports {
-				ports = append(ports, EdgePort{PortRange: PortRange{Protocol: port.Protocol, Port: port.Port}})
+				ports = append(ports, model.EdgePort{PortRange: model.PortRange{Protocol: port.Protocol, Port: port.Port}})
 			}
 		}
 	}
@@ -19,14 +21,14 @@ func (j *edgeJob) ports() []EdgePort {
 		ports = granted(ports, j.service.Granted)
 	}
 	if j.service.Stateless {
-		ports = filter(ports, func(port EdgePort) bool { return port.Protocol == UDP })
+		ports = filter(ports, func(port model.EdgePort) bool { return port.Protocol == model.UDP })
 	}
 	return ports
 }
 
 // granted cuts the ports down to the parts that the operator has granted.
-func granted(ports []EdgePort, grants []PortRange) []EdgePort {
-	var kept []EdgePort
+func granted(ports []model.EdgePort, grants []model.PortRange) []model.EdgePort {
+	var kept []model.EdgePort
 	for _, port := range ports {
 		for _, grant := range grants {
 			first, last := max(port.Port, grant.Port), min(max(port.Port, port.EndPort), max(grant.Port, grant.EndPort))
@@ -43,21 +45,21 @@ func granted(ports []EdgePort, grants []PortRange) []EdgePort {
 	return kept
 }
 
-func (j *edgeJob) backendName(index int) ObjectName {
-	return ObjectName{j.result.owner.Namespace, j.service.Backends[index].Service}
+func (j *edgeJob) backendName(index int) model.ObjectName {
+	return model.ObjectName{Namespace: j.result.owner.Namespace, Name: j.service.Backends[index].Service}
 }
 
 // portCandidates returns the endpoints of all backends, in address order.
-func (j *edgeJob) portCandidates(port EdgePort) []candidate {
+func (j *edgeJob) portCandidates(port model.EdgePort) []candidate {
 	var all []candidate
-	family := FamilyOf(j.use.address)
+	family := model.FamilyOf(j.use.address)
 	for index := range j.service.Backends {
 		name := j.backendName(index)
 		service := j.services[name]
 		if service == nil {
 			continue
 		}
-		target := func(*Slice) (uint16, bool) { return 0, true }
+		target := func(*model.Slice) (uint16, bool) { return 0, true }
 		if port.EndPort == 0 {
 			servicePort, found := findPort(service, port)
 			if !found {
@@ -77,30 +79,30 @@ func (j *edgeJob) portCandidates(port EdgePort) []candidate {
 	return all
 }
 
-func findPort(service *Service, port EdgePort) (ServicePort, bool) {
+func findPort(service *model.Service, port model.EdgePort) (model.ServicePort, bool) {
 	want := port.ServicePort
-	if want == (PortRef{}) {
+	if want == (model.PortRef{}) {
 		want.Number = port.Port
 	}
-	at := slices.IndexFunc(service.Ports, func(p ServicePort) bool {
+	at := slices.IndexFunc(service.Ports, func(p model.ServicePort) bool {
 		return p.Protocol == port.Protocol && (p.Port == want.Number || want.Name != "" && p.Name == want.Name)
 	})
 	if at < 0 {
-		return ServicePort{}, false
+		return model.ServicePort{}, false
 	}
 	return service.Ports[at], true
 }
 
 // checkPorts returns each endpoint's port for a check that gives no number:
 // the named one, or else the one behind the first TCP port.
-func (j *edgeJob) checkPorts(backend ObjectName, family Family) map[netip.Addr]uint16 {
+func (j *edgeJob) checkPorts(backend model.ObjectName, family model.Family) map[netip.Addr]uint16 {
 	check := j.service.HealthCheck
 	if check == nil || check.Port.Number != 0 {
 		return nil
 	}
 	name := check.Port.Name
 	if name == "" {
-		ports := filter(j.ports(), func(p EdgePort) bool { return p.Protocol == TCP })
+		ports := filter(j.ports(), func(p model.EdgePort) bool { return p.Protocol == model.TCP })
 		if len(ports) == 0 {
 			return nil
 		}
@@ -111,23 +113,23 @@ func (j *edgeJob) checkPorts(backend ObjectName, family Family) map[netip.Addr]u
 		name = first.Name
 	}
 	numbers := map[netip.Addr]uint16{}
-	for _, c := range j.candidates(backend, family, namedPort(name, TCP)) {
+	for _, c := range j.candidates(backend, family, namedPort(name, model.TCP)) {
 		numbers[c.Addr()] = c.Port()
 	}
 	return numbers
 }
 
-func (j *edgeJob) checkFor(c candidate, ports map[netip.Addr]uint16) Check {
+func (j *edgeJob) checkFor(c candidate, ports map[netip.Addr]uint16) model.Check {
 	check := j.service.HealthCheck
 	if check == nil {
-		return Check{}
+		return model.Check{}
 	}
 	number := cmp.Or(check.Port.Number, ports[c.Addr()])
 	if number == 0 {
 		if j.serves {
-			j.result.report(ReasonNoCheckPort, false, "endpoints go unchecked: set healthCheck.port to a number, or to the name of a TCP port of the Service")
+			j.result.report(model.ReasonNoCheckPort, false, "endpoints go unchecked: set healthCheck.port to a number, or to the name of a TCP port of the Service")
 		}
-		return Check{}
+		return model.Check{}
 	}
-	return Check{netip.AddrPortFrom(c.Addr(), number), check.HTTPPath, check.Interval, check.FailureThreshold}
+	return model.Check{Target: netip.AddrPortFrom(c.Addr(), number), HTTPPath: check.HTTPPath, Interval: check.Interval, FailureThreshold: check.FailureThreshold}
 }

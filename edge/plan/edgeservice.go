@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // statelessPorts says which frontend a pod's port answers for.
@@ -13,57 +15,57 @@ type statelessPorts map[netip.AddrPort]FrontendKey
 type edgeJob struct {
 	*Planner
 	result  *outcome
-	service *EdgeService
+	service *model.EdgeService
 	taken   statelessPorts
 	use     served
 	// serves is true on an edge that takes this address's traffic from the routers.
 	serves bool
 }
 
-func (p *Planner) planEdgeService(result *outcome, service *EdgeService, taken statelessPorts) {
+func (p *Planner) planEdgeService(result *outcome, service *model.EdgeService, taken statelessPorts) {
 	for _, allocation := range service.Addresses {
-		if !p.hasFamily(result, FamilyOf(allocation.Address)) {
+		if !p.hasFamily(result, model.FamilyOf(allocation.Address)) {
 			continue
 		}
 		poolName, pool := p.poolOf(allocation)
 		job := edgeJob{
 			Planner: p, result: result, service: service, taken: taken,
 			use:    served{owner: result.owner, address: allocation.Address, pool: poolName, mode: service.Mode, ownPodsOnly: service.OwnPodsOnly, stateless: service.Stateless},
-			serves: p.site.edge && pool.Nodes.matches(p.self().Labels),
+			serves: p.site.edge && pool.Nodes.Matches(p.self().Labels),
 		}
-		if refusal := p.config.refusal(service, job.serves); refusal != "" {
+		if refusal := refusal(&p.config, service, job.serves); refusal != "" {
 			// A node that neither announces the address nor holds a pod has nothing to refuse.
 			if job.serves || job.hostsAny() {
-				result.report(ReasonUnsupported, true, "node %s: %s", p.config.Node, refusal)
+				result.report(model.ReasonUnsupported, true, "node %s: %s", p.config.Node, refusal)
 			}
 			job.serves = false
 		}
 		if job.serves && service.OwnPodsOnly && len(pool.Advertisements) > 0 &&
-			!slices.ContainsFunc(pool.Advertisements, func(a Advertisement) bool { return !a.Ranges }) {
-			result.report(ReasonNoHostRoutes, true, "EdgesWithPods needs host routes, and pool %s announces only ranges; add an advertisement with routes: Hosts", poolName)
+			!slices.ContainsFunc(pool.Advertisements, func(a model.Advertisement) bool { return !a.Ranges }) {
+			result.report(model.ReasonNoHostRoutes, true, "EdgesWithPods needs host routes, and pool %s announces only ranges; add an advertisement with routes: Hosts", poolName)
 		}
 		job.planAddress()
 	}
 }
 
 // refusal says why this node cannot give a service what it asks for, or returns "".
-func (c *Config) refusal(service *EdgeService, asEdge bool) string {
+func refusal(c *model.Config, service *model.EdgeService, asEdge bool) string {
 	const mend = "; run the agent there with --dataplane nftables"
 	switch {
-	case c.Dataplane == IPTables && service.Stateless:
+	case c.Dataplane == model.IPTables && service.Stateless:
 		return "iptables cannot rewrite untracked packets, which connectionTracking: Disabled needs" + mend
-	case c.Dataplane == IPTables && service.Mode == ModeDirect && asEdge:
+	case c.Dataplane == model.IPTables && service.Mode == model.ModeDirect && asEdge:
 		return "iptables cannot pin flows, which mode Direct needs on an edge" + mend + ", or use mode DNAT"
 	}
 	return ""
 }
 
 func (j *edgeJob) hostsAny() bool {
-	return slices.ContainsFunc(j.ports(), func(port EdgePort) bool { return len(j.local(j.portCandidates(port))) > 0 })
+	return slices.ContainsFunc(j.ports(), func(port model.EdgePort) bool { return len(j.local(j.portCandidates(port))) > 0 })
 }
 
 // poolOf falls back to host routes from every edge, so that deleting a pool stops no traffic.
-func (p *Planner) poolOf(allocation Allocation) (string, *Pool) {
+func (p *Planner) poolOf(allocation model.Allocation) (string, *model.Pool) {
 	name := allocation.Pool
 	if name == "" {
 		for candidate, pool := range p.pools {
@@ -75,7 +77,7 @@ func (p *Planner) poolOf(allocation Allocation) (string, *Pool) {
 	if pool := p.pools[name]; pool != nil {
 		return name, pool
 	}
-	return name, &Pool{Advertisements: []Advertisement{{}}}
+	return name, &model.Pool{Advertisements: []model.Advertisement{{}}}
 }
 
 func (j *edgeJob) planAddress() {
@@ -93,7 +95,7 @@ func (j *edgeJob) planAddress() {
 		}
 		j.restrict(frontend, j.service.SourceRanges)
 		j.planPort(frontend, j.portCandidates(port))
-		if j.serves || j.result.owner.Kind == KindEdgeService || j.deferToProxy(frontend) {
+		if j.serves || j.result.owner.Kind == model.KindEdgeService || j.deferToProxy(frontend) {
 			j.result.claims = append(j.result.claims, claim{Frontend: frontend, created: j.service.Created.Unix(), rank: rankEdge})
 		}
 	}
@@ -120,11 +122,11 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 		return
 	}
 	reachable := all
-	if service.Mode != ModeMasquerade {
+	if service.Mode != model.ModeMasquerade {
 		reachable = placed
 		j.needRoutes(j.result, placed)
 		if lost := len(all) - len(placed); lost > 0 && j.serves {
-			j.result.report(ReasonEndpointsOffCluster, len(placed) == 0,
+			j.result.report(model.ReasonEndpointsOffCluster, len(placed) == 0,
 				"%d endpoints are on no node of the cluster and get no traffic; mode Masquerade can reach them", lost)
 		}
 	}
@@ -136,10 +138,10 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 	fit = j.healthy(fit)
 
 	usable := all
-	if j.serves || service.Mode == ModeDirect && len(serving(fit)) > 0 {
+	if j.serves || service.Mode == model.ModeDirect && len(serving(fit)) > 0 {
 		usable = fit
 	}
-	if frontend.Protocol == UDP {
+	if frontend.Protocol == model.UDP {
 		frontend.Live = addrPorts(serving(usable))
 		frontend.HostAddresses = filter(j.site.addresses, func(own netip.Addr) bool {
 			return slices.ContainsFunc(placed, func(c candidate) bool { return c.Addr() == own })
@@ -151,11 +153,11 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 	// Traffic from inside the cluster need not cross the edge.
 	frontend.Outside = j.weighted(SourceCluster, usable)
 	switch service.Mode {
-	case ModeDNAT:
+	case model.ModeDNAT:
 		frontend.Hosted = addrPorts(j.local(placed))
-	case ModeDirect:
+	case model.ModeDirect:
 		j.planFromEdge(frontend, fit, j.local(placed))
-	case ModeMasquerade:
+	case model.ModeMasquerade:
 	}
 	if j.serves {
 		frontend.Inside, frontend.Outside = frontend.Outside, nil
@@ -169,7 +171,7 @@ func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
 		// An edge with only terminating pods steps back while another has ready ones.
 		offered, wanted = j.local(fit), j.local(wanted)
 	}
-	if j.service.Mode == ModeDirect {
+	if j.service.Mode == model.ModeDirect {
 		j.reportKernelGaps()
 		if j.config.Lacks.EgressHook {
 			remote := func(c candidate) bool { return c.node != j.config.Node }
@@ -177,7 +179,7 @@ func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
 		}
 	}
 	limits := j.service.Limits
-	if limits.SYNProxy && frontend.Protocol == TCP {
+	if limits.SYNProxy && frontend.Protocol == model.TCP {
 		offered, limits.SYNProxy = j.behindSYNProxy(offered)
 		limits.SYNProxyIdle = !limits.SYNProxy
 	}
@@ -187,25 +189,25 @@ func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
 	j.use.here = j.use.here || len(wanted) > 0
 
 	switch j.service.Mode {
-	case ModeDNAT:
+	case model.ModeDNAT:
 		frontend.Outside, frontend.Limits = j.weighted(SourceSteer, offered), limits
-	case ModeMasquerade:
+	case model.ModeMasquerade:
 		frontend.Outside, frontend.Limits = j.weighted(SourceMasquerade, offered), limits
-	case ModeDirect:
+	case model.ModeDirect:
 		j.planSpread(frontend, fit, offered)
 	}
 }
 
 func (j *edgeJob) reportKernelGaps() {
-	gap, unpinned := j.config.Lacks.Of(FamilyOf(j.use.address), FeaturePins)
+	gap, unpinned := j.config.Lacks.Of(model.FamilyOf(j.use.address), model.FeaturePins)
 	const cost = "a change of weights breaks connections, and session affinity is lost"
 	if j.config.Lacks.EgressHook {
-		j.result.report(ReasonNoPins, false, "edge %s cannot pin flows without %s: %s; the edge also sends nothing to its own pods", j.config.Node, gap.Needs, cost)
+		j.result.report(model.ReasonNoPins, false, "edge %s cannot pin flows without %s: %s; the edge also sends nothing to its own pods", j.config.Node, gap.Needs, cost)
 	} else if unpinned {
-		j.result.report(ReasonNoIPv6Pins, false, "edge %s cannot pin IPv6 flows without %s: %s", j.config.Node, gap.Needs, cost)
+		j.result.report(model.ReasonNoIPv6Pins, false, "edge %s cannot pin IPv6 flows without %s: %s", j.config.Node, gap.Needs, cost)
 	}
 	if j.config.Lacks.HashSeed {
-		j.result.report(ReasonNoHashSeed, false, "the kernel of edge %s cannot share a multipath hash seed (Linux 6.11): "+
+		j.result.report(model.ReasonNoHashSeed, false, "the kernel of edge %s cannot share a multipath hash seed (Linux 6.11): "+
 			"a flow that moves to it before it is pinned there may break", j.config.Node)
 	}
 }
@@ -226,9 +228,9 @@ func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
 	if j.use.hops == nil {
 		j.use.hops = nextHops(chosen, weights)
 	}
-	frontend.Stateless, frontend.Spread = j.service.Stateless, &Spread{Nodes: j.use.hops}
-	if frontend.Protocol != TCP {
-		frontend.Spread.Live = nodesOf(serving(fit))
+	frontend.Stateless, frontend.ECMP = j.service.Stateless, &ECMP{Nodes: j.use.hops}
+	if frontend.Protocol != model.TCP {
+		frontend.ECMP.Live = nodesOf(serving(fit))
 	}
 	if j.use.holders == nil {
 		j.use.holders = nodesOf(serving(fit))
@@ -242,7 +244,7 @@ func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
 		fit = j.local(fit)
 	}
 	everywhere := j.takingNewFlows(fit)
-	if len(everywhere) == 0 || j.config.refusal(j.service, false) != "" {
+	if len(everywhere) == 0 || refusal(&j.config, j.service, false) != "" {
 		return
 	}
 	var chosen []candidate
@@ -265,7 +267,7 @@ func (j *edgeJob) takingNewFlows(all []candidate) []candidate {
 	return fittest(filter(all, func(c candidate) bool { return j.service.Backends[c.backend].Weight > 0 }))
 }
 
-func (j *edgeJob) weighted(source SourcePolicy, all []candidate) *Pick {
+func (j *edgeJob) weighted(source SourcePolicy, all []candidate) *EndpointSet {
 	chosen := j.takingNewFlows(all)
 	return j.pick(source, chosen, weigh(chosen, j.service.Backends))
 }
@@ -273,7 +275,7 @@ func (j *edgeJob) weighted(source SourcePolicy, all []candidate) *Pick {
 func (j *edgeJob) takeStatelessPorts(key FrontendKey, placed []candidate) bool {
 	for _, c := range placed {
 		if holder, taken := j.taken[c.AddrPort]; taken && holder != key {
-			j.result.report(ReasonStatelessPortTaken, true,
+			j.result.report(model.ReasonStatelessPortTaken, true,
 				"pod port %s already answers untracked for %s; give this service another target port", c.AddrPort, holder)
 			return false
 		}
@@ -287,12 +289,12 @@ func (j *edgeJob) takeStatelessPorts(key FrontendKey, placed []candidate) bool {
 // healthy asks for the candidates' checks and leaves out those that fail. An
 // edge checks them all. In mode Direct a worker chooses too, so it checks its own.
 func (j *edgeJob) healthy(all []candidate) []candidate {
-	if j.service.HealthCheck == nil || !j.serves && j.service.Mode != ModeDirect {
+	if j.service.HealthCheck == nil || !j.serves && j.service.Mode != model.ModeDirect {
 		return all
 	}
 	edge := j.result.edgePart()
 	kept := filter(all, func(c candidate) bool {
-		if c.state == NotReady || !c.check.Target.IsValid() || !j.serves && c.node != j.config.Node {
+		if c.state == model.NotReady || !c.check.Target.IsValid() || !j.serves && c.node != j.config.Node {
 			return true
 		}
 		edge.checks = append(edge.checks, c.check)
@@ -302,7 +304,7 @@ func (j *edgeJob) healthy(all []candidate) []candidate {
 		return kept
 	}
 	if j.serves {
-		j.result.report(ReasonAllChecksFail, false, "every endpoint fails its health check, so all of them get traffic; look at the pods and at spec.healthCheck")
+		j.result.report(model.ReasonAllChecksFail, false, "every endpoint fails its health check, so all of them get traffic; look at the pods and at spec.healthCheck")
 	}
 	return all
 }

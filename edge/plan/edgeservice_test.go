@@ -8,31 +8,31 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
-func mode(m plan.Mode) func(*plan.EdgeService) { return func(s *plan.EdgeService) { s.Mode = m } }
+func mode(m model.Mode) func(*model.EdgeService) { return func(s *model.EdgeService) { s.Mode = m } }
 
-func backends(web, next uint32) func(*plan.EdgeService) {
-	return func(s *plan.EdgeService) {
-		s.Backends = []plan.Backend{{Service: "web", Weight: web}, {Service: "next", Weight: next}}
+func backends(web, next uint32) func(*model.EdgeService) {
+	return func(s *model.EdgeService) {
+		s.Backends = []model.Backend{{Service: "web", Weight: web}, {Service: "next", Weight: next}}
 	}
 }
 
 func TestEachNodeGetsItsPartOfAMode(t *testing.T) {
 	for _, row := range []struct {
-		node plan.NodeName
-		mode plan.Mode
+		node model.NodeName
+		mode model.Mode
 		want string
 	}{
-		{"edge1", plan.ModeDNAT, "outside steer 11.1 11.2 12.1, from edge none, hosted 0, route []"},
-		{"worker1", plan.ModeDNAT, "outside cluster 11.1 11.2 12.1, from edge none, hosted 3, route []"},
-		{"edge1", plan.ModeMasquerade, "outside masquerade 11.1 11.2 12.1, from edge none, hosted 0, route []"},
-		{"edge1", plan.ModeDirect, "outside none, from edge none, hosted 0, route [{worker1 2} {worker2 1}]"},
-		{"worker1", plan.ModeDirect, "outside cluster 11.1 11.2 12.1, from edge keep 11.1 11.2, hosted 0, route []"},
+		{"edge1", model.ModeDNAT, "outside steer 11.1 11.2 12.1, from edge none, hosted 0, route []"},
+		{"worker1", model.ModeDNAT, "outside cluster 11.1 11.2 12.1, from edge none, hosted 3, route []"},
+		{"edge1", model.ModeMasquerade, "outside masquerade 11.1 11.2 12.1, from edge none, hosted 0, route []"},
+		{"edge1", model.ModeDirect, "outside none, from edge none, hosted 0, route [{worker1 2} {worker2 1}]"},
+		{"worker1", model.ModeDirect, "outside cluster 11.1 11.2 12.1, from edge keep 11.1 11.2, hosted 0, route []"},
 	} {
 		p := newPlanner(row.node)
-		setBackend(p, "web", ready("worker1", 1), ready("worker1", 2), pod("worker1", 3, plan.NotReady), ready("worker2", 1))
+		setBackend(p, "web", ready("worker1", 1), ready("worker1", 2), pod("worker1", 3, model.NotReady), ready("worker2", 1))
 		p.SetEdgeService(webOwner, edgeService(mode(row.mode)))
 		f := frontend(t, p, vip, 80)
 		got := fmt.Sprintf("outside %s, from edge %s, hosted %d, route %v", show(f.Outside), show(f.FromEdge), len(f.Hosted), p.Plan().Routes.Direct[vip])
@@ -43,14 +43,14 @@ func TestEachNodeGetsItsPartOfAMode(t *testing.T) {
 func TestBackendWeights(t *testing.T) {
 	for title, row := range map[string]struct {
 		web, next uint32
-		nextState plan.EndpointState
+		nextState model.EndpointState
 		want      string
 	}{
-		"a share whatever the pod count":   {90, 10, plan.Ready, "steer 11.1x18 12.1 12.2"},
-		"zero drains":                      {1, 0, plan.Ready, "steer 11.1"},
-		"no ready pod gives its share up":  {10, 90, plan.Terminating, "steer 11.1"},
-		"terminating beats a weight of 0":  {0, 1, plan.Terminating, "steer 12.1 12.2"},
-		"all at zero turns new flows away": {0, 0, plan.Ready, "none"},
+		"a share whatever the pod count":   {90, 10, model.Ready, "steer 11.1x18 12.1 12.2"},
+		"zero drains":                      {1, 0, model.Ready, "steer 11.1"},
+		"no ready pod gives its share up":  {10, 90, model.Terminating, "steer 11.1"},
+		"terminating beats a weight of 0":  {0, 1, model.Terminating, "steer 12.1 12.2"},
+		"all at zero turns new flows away": {0, 0, model.Ready, "none"},
 	} {
 		p := newPlanner("edge1")
 		setBackend(p, "web", ready("worker1", 1))
@@ -61,8 +61,8 @@ func TestBackendWeights(t *testing.T) {
 	}
 }
 
-func pods(on plan.NodeName, count int) []plan.Endpoint {
-	var all []plan.Endpoint
+func pods(on model.NodeName, count int) []model.Endpoint {
+	var all []model.Endpoint
 	for i := range count {
 		all = append(all, ready(on, i))
 	}
@@ -91,7 +91,7 @@ func TestSharesSurviveRounding(t *testing.T) {
 func TestNextHopsAreScaledToTheKernelsLimit(t *testing.T) {
 	p := newPlanner("edge1")
 	setBackend(p, "web", append(append(pods("worker1", 900), pods("worker2", 300)...), ready("edge2", 1))...)
-	p.SetEdgeService(webOwner, edgeService(mode(plan.ModeDirect)))
+	p.SetEdgeService(webOwner, edgeService(mode(model.ModeDirect)))
 	p.Update()
 	expect(t, "route", fmt.Sprint(p.Plan().Routes.Direct[vip]), "[{edge2 1} {worker1 256} {worker2 85}]")
 }
@@ -100,56 +100,56 @@ func TestDeadNodes(t *testing.T) {
 	p := newPlanner("edge1")
 	setBackend(p, "web", ready("worker1", 1), ready("worker2", 1))
 	p.SetEdgeService(webOwner, edgeService())
-	p.SetDead(map[plan.NodeName]bool{"worker1": true})
+	p.SetDead(map[model.NodeName]bool{"worker1": true})
 	expect(t, "one worker dead", show(frontend(t, p, vip, 80).Outside), "steer 12.1")
-	p.SetDead(map[plan.NodeName]bool{"worker1": true, "worker2": true})
+	p.SetDead(map[model.NodeName]bool{"worker1": true, "worker2": true})
 	expect(t, "all dead", show(frontend(t, p, vip, 80).Outside), "steer 11.1 12.1")
 
 	p = newPlanner("worker1")
-	for dead, want := range map[plan.NodeName]string{"edge1": "map[1:edge2 2:edge2]", "worker2": "map[1:edge1 2:edge2]"} {
-		p.SetDead(map[plan.NodeName]bool{dead: true})
+	for dead, want := range map[model.NodeName]string{"edge1": "map[1:edge2 2:edge2]", "worker2": "map[1:edge1 2:edge2]"} {
+		p.SetDead(map[model.NodeName]bool{dead: true})
 		p.Update()
 		expect(t, "return paths with "+string(dead)+" dead", fmt.Sprint(p.Plan().Routes.Return), want)
 	}
-	p.SetDead(map[plan.NodeName]bool{"edge1": true, "edge2": true})
+	p.SetDead(map[model.NodeName]bool{"edge1": true, "edge2": true})
 	p.Update()
 	expect(t, "return paths with all dead", fmt.Sprint(p.Plan().Routes.Return), "map[1:edge1 2:edge2]")
 }
 
 func TestHealthChecks(t *testing.T) {
 	p := newPlanner("edge1")
-	setBackend(p, "web", ready("worker1", 1), ready("worker2", 1), pod("worker2", 2, plan.NotReady))
-	p.SetEdgeService(webOwner, edgeService(func(s *plan.EdgeService) {
-		s.HealthCheck = &plan.HealthCheck{Interval: time.Second, FailureThreshold: 2}
+	setBackend(p, "web", ready("worker1", 1), ready("worker2", 1), pod("worker2", 2, model.NotReady))
+	p.SetEdgeService(webOwner, edgeService(func(s *model.EdgeService) {
+		s.HealthCheck = &model.HealthCheck{Interval: time.Second, FailureThreshold: 2}
 	}))
 	p.Update()
 	expect(t, "checks", len(p.Checks()), 2)
-	check := func(target string) plan.Check {
-		return plan.Check{Target: netip.MustParseAddrPort(target), Interval: time.Second, FailureThreshold: 2}
+	check := func(target string) model.Check {
+		return model.Check{Target: netip.MustParseAddrPort(target), Interval: time.Second, FailureThreshold: 2}
 	}
-	p.SetFailing(map[plan.Check]bool{check("10.244.11.1:8080"): true})
+	p.SetFailing(map[model.Check]bool{check("10.244.11.1:8080"): true})
 	expect(t, "one fails", show(frontend(t, p, vip, 80).Outside), "steer 12.1")
-	p.SetFailing(map[plan.Check]bool{check("10.244.11.1:8080"): true, check("10.244.12.1:8080"): true})
+	p.SetFailing(map[model.Check]bool{check("10.244.11.1:8080"): true, check("10.244.12.1:8080"): true})
 	expect(t, "all fail", show(frontend(t, p, vip, 80).Outside), "steer 11.1 12.1")
 	expect(t, "problems", reasons(p), "web AllEndpointsUnhealthy")
 }
 
 func TestRefusals(t *testing.T) {
-	onIPTables := func(c *plan.Config) { c.Dataplane = plan.IPTables }
-	stateless := func(s *plan.EdgeService) { s.Mode, s.Stateless = plan.ModeDirect, true }
+	onIPTables := func(c *model.Config) { c.Dataplane = model.IPTables }
+	stateless := func(s *model.EdgeService) { s.Mode, s.Stateless = model.ModeDirect, true }
 	for title, row := range map[string]struct {
-		node    plan.NodeName
-		config  func(*plan.Config)
-		service func(*plan.EdgeService)
+		node    model.NodeName
+		config  func(*model.Config)
+		service func(*model.EdgeService)
 		want    string
 		served  int
 	}{
-		"Direct on an iptables edge":        {"edge1", onIPTables, mode(plan.ModeDirect), "web UnsupportedByDataplane", 0},
-		"Direct on an iptables worker":      {"worker1", onIPTables, mode(plan.ModeDirect), "", 0},
+		"Direct on an iptables edge":        {"edge1", onIPTables, mode(model.ModeDirect), "web UnsupportedByDataplane", 0},
+		"Direct on an iptables worker":      {"worker1", onIPTables, mode(model.ModeDirect), "", 0},
 		"stateless on an iptables worker":   {"worker1", onIPTables, stateless, "web UnsupportedByDataplane", 0},
 		"stateless on one that has no pods": {"worker2", onIPTables, stateless, "", 0},
 		"Direct on an old kernel": {
-			"edge1", func(c *plan.Config) { c.Lacks = plan.KernelGaps{EgressHook: true, HashSeed: true} }, mode(plan.ModeDirect),
+			"edge1", func(c *model.Config) { c.Lacks = model.KernelGaps{EgressHook: true, HashSeed: true} }, mode(model.ModeDirect),
 			"web KernelCannotPinFlows, web KernelCannotShareHashSeed", 1,
 		},
 	} {
@@ -166,14 +166,14 @@ func TestAPodPortAnswersUntrackedForOneServiceOnly(t *testing.T) {
 	p := newPlanner("edge1")
 	setBackend(p, "web", ready("worker1", 1))
 	for i, owner := range []string{"older", "newer"} {
-		p.SetEdgeService(plan.Owner{Kind: plan.KindEdgeService, ObjectName: name(owner)}, edgeService(func(s *plan.EdgeService) {
-			s.Mode, s.Stateless, s.Created = plan.ModeDirect, true, time.Unix(int64(i), 0)
+		p.SetEdgeService(model.Owner{Kind: model.KindEdgeService, ObjectName: name(owner)}, edgeService(func(s *model.EdgeService) {
+			s.Mode, s.Stateless, s.Created = model.ModeDirect, true, time.Unix(int64(i), 0)
 			s.Addresses[0].Address = netip.AddrFrom4([4]byte{203, 0, 113, byte(1 + i)})
 		}))
 	}
 	p.Update()
 	expect(t, "problems", reasons(p), "newer StatelessPortTaken")
-	p.SetEdgeService(plan.Owner{Kind: plan.KindEdgeService, ObjectName: name("older")}, nil)
+	p.SetEdgeService(model.Owner{Kind: model.KindEdgeService, ObjectName: name("older")}, nil)
 	p.Update()
 	expect(t, "served once the older is gone", fmt.Sprint(p.Served()), "[203.0.113.2]")
 }
@@ -181,9 +181,9 @@ func TestAPodPortAnswersUntrackedForOneServiceOnly(t *testing.T) {
 func TestOnlyGrantedPortsOfASharedAddressAreServed(t *testing.T) {
 	p := newPlanner("edge1")
 	setBackend(p, "web", ready("worker1", 1))
-	p.SetEdgeService(webOwner, edgeService(func(s *plan.EdgeService) {
-		s.Ports = []plan.EdgePort{{PortRange: plan.PortRange{Protocol: plan.TCP, Port: 80}}, {PortRange: plan.PortRange{Protocol: plan.TCP, Port: 1000, EndPort: 3000}}}
-		s.Shared, s.Granted = true, []plan.PortRange{{Protocol: plan.TCP, Port: 1000, EndPort: 2000}}
+	p.SetEdgeService(webOwner, edgeService(func(s *model.EdgeService) {
+		s.Ports = []model.EdgePort{{PortRange: model.PortRange{Protocol: model.TCP, Port: 80}}, {PortRange: model.PortRange{Protocol: model.TCP, Port: 1000, EndPort: 3000}}}
+		s.Shared, s.Granted = true, []model.PortRange{{Protocol: model.TCP, Port: 1000, EndPort: 2000}}
 	}))
 	expect(t, "end of the range", frontend(t, p, vip, 1000).EndPort, 2000)
 	expect(t, "frontends", len(p.Plan().Rules.Frontends), 1)
@@ -191,8 +191,8 @@ func TestOnlyGrantedPortsOfASharedAddressAreServed(t *testing.T) {
 
 func TestEndpointsOutsideTheirNodesRangeGetRoutes(t *testing.T) {
 	p := newPlanner("edge1")
-	host := plan.Endpoint{Address: addr("10.0.11.10"), State: plan.Ready}
-	outside := plan.Endpoint{Address: addr("192.0.2.1"), State: plan.Ready}
+	host := model.Endpoint{Address: addr("10.0.11.10"), State: model.Ready}
+	outside := model.Endpoint{Address: addr("192.0.2.1"), State: model.Ready}
 	setBackend(p, "web", ready("worker1", 1), host, outside)
 	p.SetEdgeService(webOwner, edgeService())
 	expect(t, "endpoints", show(frontend(t, p, vip, 80).Outside), "steer 11.10 11.1")

@@ -4,23 +4,25 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // candidate is an endpoint as one port of one service sees it.
 type candidate struct {
 	netip.AddrPort
-	node  NodeName
-	hints *Hints
-	state EndpointState
+	node  model.NodeName
+	hints *model.Hints
+	state model.EndpointState
 	// backend indexes the EdgeService's backends.
 	backend int
 	// check is its health check; the zero Check is none.
-	check Check
+	check model.Check
 }
 
 // candidates returns a Service's endpoints in address order, each once.
 // The function port says which port a slice's endpoints serve on, if any.
-func (p *Planner) candidates(service ObjectName, family Family, port func(*Slice) (uint16, bool)) []candidate {
+func (p *Planner) candidates(service model.ObjectName, family model.Family, port func(*model.Slice) (uint16, bool)) []candidate {
 	var found []candidate
 	for _, slice := range p.slices[service] {
 		if slice.Family != family {
@@ -43,8 +45,8 @@ func (p *Planner) candidates(service ObjectName, family Family, port func(*Slice
 	return slices.CompactFunc(found, func(a, b candidate) bool { return a.AddrPort == b.AddrPort })
 }
 
-func namedPort(name string, protocol Protocol) func(*Slice) (uint16, bool) {
-	return func(slice *Slice) (uint16, bool) {
+func namedPort(name string, protocol model.Protocol) func(*model.Slice) (uint16, bool) {
+	return func(slice *model.Slice) (uint16, bool) {
 		for _, port := range slice.Ports {
 			if port.Name == name && port.Protocol == protocol {
 				return port.Port, true
@@ -56,14 +58,14 @@ func namedPort(name string, protocol Protocol) func(*Slice) (uint16, bool) {
 
 // fittest returns the ready candidates or, failing those, the terminating ones that still serve.
 func fittest(all []candidate) []candidate {
-	if ready := filter(all, func(c candidate) bool { return c.state == Ready }); len(ready) > 0 {
+	if ready := filter(all, func(c candidate) bool { return c.state == model.Ready }); len(ready) > 0 {
 		return ready
 	}
 	return serving(all)
 }
 
 func serving(all []candidate) []candidate {
-	return filter(all, func(c candidate) bool { return c.state != NotReady })
+	return filter(all, func(c candidate) bool { return c.state != model.NotReady })
 }
 
 func (p *Planner) local(all []candidate) []candidate {
@@ -74,19 +76,19 @@ func (p *Planner) local(all []candidate) []candidate {
 // kind of hint counts only if every ready endpoint has it.
 func (p *Planner) nearest(all []candidate) []candidate {
 	chosen := fittest(all)
-	if len(chosen) == 0 || chosen[0].state != Ready || slices.ContainsFunc(chosen, func(c candidate) bool { return c.hints == nil }) {
+	if len(chosen) == 0 || chosen[0].state != model.Ready || slices.ContainsFunc(chosen, func(c candidate) bool { return c.hints == nil }) {
 		return chosen
 	}
-	if near := hinted(chosen, p.config.Node, func(h *Hints) []NodeName { return h.Nodes }); len(near) > 0 {
+	if near := hinted(chosen, p.config.Node, func(h *model.Hints) []model.NodeName { return h.Nodes }); len(near) > 0 {
 		return near
 	}
-	if near := hinted(chosen, p.site.zone, func(h *Hints) []string { return h.Zones }); len(near) > 0 {
+	if near := hinted(chosen, p.site.zone, func(h *model.Hints) []string { return h.Zones }); len(near) > 0 {
 		return near
 	}
 	return chosen
 }
 
-func hinted[T comparable](all []candidate, here T, places func(*Hints) []T) []candidate {
+func hinted[T comparable](all []candidate, here T, places func(*model.Hints) []T) []candidate {
 	if slices.ContainsFunc(all, func(c candidate) bool { return len(places(c.hints)) == 0 }) {
 		return nil
 	}
@@ -94,11 +96,11 @@ func hinted[T comparable](all []candidate, here T, places func(*Hints) []T) []ca
 }
 
 // pick returns nil if there is nothing to choose from. A nil weights is an even spread.
-func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint16) *Pick {
+func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint16) *EndpointSet {
 	if len(chosen) == 0 {
 		return nil
 	}
-	targets := make([]Target, 0, len(chosen))
+	targets := make([]WeightedEndpoint, 0, len(chosen))
 	for i, c := range chosen {
 		weight := uint16(1)
 		if weights != nil {
@@ -108,7 +110,7 @@ func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint16
 			targets[last].Weight += weight // one pod behind two backends
 			continue
 		}
-		targets = append(targets, Target{c.AddrPort, weight, c.node == p.config.Node || c.node == ""})
+		targets = append(targets, WeightedEndpoint{c.AddrPort, weight, c.node == p.config.Node || c.node == ""})
 	}
 	var divisor uint16
 	for _, target := range targets {
@@ -117,7 +119,7 @@ func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint16
 	for i := range targets {
 		targets[i].Weight /= divisor
 	}
-	return &Pick{Source: source, Endpoints: targets}
+	return &EndpointSet{Source: source, Endpoints: targets}
 }
 
 func addrPorts(all []candidate) []netip.AddrPort {
@@ -139,7 +141,7 @@ func (p *Planner) onNodes(all []candidate) []candidate {
 		if c.node == "" {
 			c.node = p.nodeOf(c.Addr())
 		}
-		if _, isPeer := tunnel.Peer(c.node); isPeer || c.node == p.config.Node {
+		if _, isPeer := tunnel.Node(c.node); isPeer || c.node == p.config.Node {
 			placed = append(placed, c)
 		}
 	}
@@ -147,8 +149,8 @@ func (p *Planner) onNodes(all []candidate) []candidate {
 }
 
 // nodeOf serves the slices that name no node, such as the API server's.
-func (p *Planner) nodeOf(address netip.Addr) NodeName {
-	var found NodeName
+func (p *Planner) nodeOf(address netip.Addr) model.NodeName {
+	var found model.NodeName
 	for name, node := range p.nodes {
 		if (slices.Contains(node.Addresses, address) || covers(node.PodRanges, address)) && (found == "" || name < found) {
 			found = name
@@ -177,7 +179,7 @@ func (p *Planner) needRoutes(result *outcome, placed []candidate) {
 	for _, c := range placed {
 		if !covers(p.nodes[c.node].PodRanges, c.Addr()) {
 			edge := result.edgePart()
-			edge.strays = append(edge.strays, stray{c.Addr(), c.node})
+			edge.podRoutes = append(edge.podRoutes, podRoute{c.Addr(), c.node})
 		}
 	}
 }
@@ -187,8 +189,8 @@ func (p *Planner) needProbes(result *outcome, placed []candidate) {
 	edge.nodes = append(edge.nodes, nodesOf(serving(placed))...)
 }
 
-func nodesOf(all []candidate) []NodeName {
-	var nodes []NodeName
+func nodesOf(all []candidate) []model.NodeName {
+	var nodes []model.NodeName
 	for _, c := range all {
 		nodes = append(nodes, c.node)
 	}

@@ -2,78 +2,35 @@ package plan
 
 import (
 	"fmt"
-	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
-// KernelGaps are the optional features that this kernel does not have.
-type KernelGaps struct {
-	EgressHook bool
-	HashSeed   bool
-	// Features are those that the back end found missing.
-	Features []Gap
-}
-
-// Gap is a feature that the kernel lacks in one family.
-type Gap struct {
-	Family  Family
-	Feature Feature
-	// Needs names what is missing, such as "the kernel module nft_limit".
-	Needs string
-}
-
-func (g Gap) String() string { return fmt.Sprintf("%s in %s needs %s", g.Feature, g.Family, g.Needs) }
-
-// Feature is something that only some services use, by the name that users know.
-type Feature string
-
-// The features.
-const (
-	// FeatureFamily stands for all rules of a family.
-	FeatureFamily    Feature = "any service"
-	FeaturePins      Feature = "pinning flows of mode Direct"
-	FeatureSYNProxy  Feature = "limits.synProxy"
-	FeatureRateLimit Feature = "limits.newConnectionsPerSourcePerSecond"
-	FeatureOpenLimit Feature = "limits.connectionsPerSource"
-	FeatureAffinity  Feature = "sessionAffinity"
-	// FeatureSourceHash lets edges agree on a source's pod.
-	FeatureSourceHash Feature = "sessionAffinity on an edge"
-	FeatureSCTP       Feature = "SCTP"
-)
-
-// Of returns the gap in a feature, if there is one.
-func (k KernelGaps) Of(family Family, feature Feature) (Gap, bool) {
-	at := slices.IndexFunc(k.Features, func(g Gap) bool { return g.Family == family && g.Feature == feature })
-	if at < 0 {
-		return Gap{}, false
-	}
-	return k.Features[at], true
-}
-
-// blocking returns a gap for which the kernel would refuse the frontend's rules.
-func (k KernelGaps) blocking(f *Frontend) (Gap, bool) {
+// blockingGap returns a gap for which the kernel would refuse the frontend's rules.
+func (f *Frontend) blockingGap(k model.KernelGaps) (model.Gap, bool) {
 	for _, gap := range k.Features {
-		if gap.Family == FamilyOf(f.Address) && f.needs(gap.Feature) {
+		if gap.Family == model.FamilyOf(f.Address) && f.needs(gap.Feature) {
 			return gap, true
 		}
 	}
-	return Gap{}, false
+	return model.Gap{}, false
 }
 
-func (f *Frontend) needs(feature Feature) bool {
+func (f *Frontend) needs(feature model.Feature) bool {
 	switch feature {
-	case FeatureSYNProxy:
-		return f.Limits.SYNProxy && f.Protocol == TCP && f.Outside != nil || f.Limits.SYNProxyIdle
-	case FeatureRateLimit:
+	case model.FeatureSYNProxy:
+		return f.Limits.SYNProxy && f.Protocol == model.TCP && f.Outside != nil || f.Limits.SYNProxyIdle
+	case model.FeatureRateLimit:
 		return f.Limits.NewPerSecond > 0
-	case FeatureOpenLimit:
+	case model.FeatureOpenLimit:
 		return f.Limits.Open > 0
-	case FeatureAffinity:
-		return f.Affinity > 0 && len(f.Picks()) > 0
-	case FeatureSourceHash:
+	case model.FeatureAffinity:
+		return f.Affinity > 0 && len(f.EndpointSets()) > 0
+	case model.FeatureSourceHash:
 		return f.Affinity > 0 && f.steers()
-	case FeatureSCTP:
-		return f.Protocol == SCTP
-	case FeatureFamily, FeaturePins: // the planner leaves these out beforehand
+	case model.FeatureSCTP:
+		return f.Protocol == model.SCTP
+	case model.FeatureFamily, model.FeaturePins: // the planner leaves these out beforehand
 	}
 	return false
 }
@@ -81,11 +38,11 @@ func (f *Frontend) needs(feature Feature) bool {
 func (f *Frontend) steers() bool { return f.Outside != nil && f.Outside.Source == SourceSteer }
 
 func (f *Frontend) crossesTunnel() bool {
-	return f.steers() || f.Spread != nil || f.FromEdge != nil || len(f.Hosted) > 0
+	return f.steers() || f.ECMP != nil || f.FromEdge != nil || len(f.Hosted) > 0
 }
 
 // SetGaps replaces Config.Lacks.Features.
-func (p *Planner) SetGaps(gaps []Gap) {
+func (p *Planner) SetGaps(gaps []model.Gap) {
 	p.config.Lacks.Features = gaps
 	p.touchAll()
 }
@@ -94,7 +51,9 @@ func (p *Planner) SetGaps(gaps []Gap) {
 const MinIPv6MTU = 1280
 
 // Carries reports whether the tunnel is large enough for a family.
-func (t *Tunnel) Carries(family Family) bool { return family == IPv4 || t.OverlayMTU >= MinIPv6MTU }
+func (t *Tunnel) Carries(family model.Family) bool {
+	return family == model.IPv4 || t.OverlayMTU >= MinIPv6MTU
+}
 
 // SetIPv6Error records why IPv6 could not be set up between the nodes, or with "" that it could.
 func (p *Planner) SetIPv6Error(cause string) (changed bool) {
@@ -104,9 +63,9 @@ func (p *Planner) SetIPv6Error(cause string) (changed bool) {
 }
 
 // tunnelLacks says why a family cannot cross this node's tunnel, or returns "".
-func (p *Planner) tunnelLacks(family Family) string {
+func (p *Planner) tunnelLacks(family model.Family) string {
 	switch tunnel := p.plan.Routes.Tunnel; {
-	case tunnel == nil || family == IPv4:
+	case tunnel == nil || family == model.IPv4:
 	case !tunnel.Carries(family):
 		return fmt.Sprintf("the uplink's MTU of %d leaves the tunnel %d, too little for IPv6; raise it to %d or more",
 			p.machine.UplinkMTU, tunnel.OverlayMTU, p.machine.UplinkMTU+MinIPv6MTU-tunnel.OverlayMTU)

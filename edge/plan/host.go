@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"go4.org/netipx"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Routes is all that the kernel's routing should have.
@@ -17,12 +19,12 @@ type Routes struct {
 	Tunnel *Tunnel
 	// PodRanges and Pods say which node holds an address; it may be this one.
 	// Pods lists only the endpoints that PodRanges would send elsewhere.
-	PodRanges map[netip.Prefix]NodeName
-	Pods      map[netip.Addr]NodeName
+	PodRanges map[netip.Prefix]model.NodeName
+	Pods      map[netip.Addr]model.NodeName
 	// Direct holds the multipath routes.
 	Direct map[netip.Addr][]NextHop
 	// Return says which edge takes the replies of each edge's flows.
-	Return map[EdgeID]NodeName
+	Return map[model.EdgeID]model.NodeName
 }
 
 // site is what the plan of a plain Service takes from the node.
@@ -53,23 +55,23 @@ func TunnelMTU(uplinkMTU int, underlay netip.Addr) int {
 // Addresses returns this Node's addresses, the underlay's first.
 func (p *Planner) Addresses() []netip.Addr { return p.self().Addresses }
 
-func (p *Planner) self() *Node {
+func (p *Planner) self() *model.Node {
 	if self := p.nodes[p.config.Node]; self != nil {
 		return self
 	}
-	return &Node{}
+	return &model.Node{}
 }
 
 func (p *Planner) updateHost(change *Change) {
 	tunnel := p.tunnel()
 	next := site{edge: tunnel.OnEdge(), zone: p.self().Zone, addresses: p.self().Addresses, nodePorts: p.nodePortAddresses()}
-	next.exposed = next.edge && slices.ContainsFunc(p.ownRouters(), func(r *Router) bool { return r.ServiceRanges != nil })
-	for _, router := range p.routers {
+	next.exposed = next.edge && slices.ContainsFunc(p.ownBGPPeers(), func(r *model.BGPPeer) bool { return r.ServiceRanges != nil })
+	for _, router := range p.bgpPeers {
 		next.reachable = next.reachable || router.ServiceRanges != nil
 	}
 	if !reflect.DeepEqual(next, p.site) || next.reachable {
 		for name := range p.services {
-			p.stale[Owner{KindService, name}] = struct{}{}
+			p.stale[model.Owner{Kind: model.KindService, ObjectName: name}] = struct{}{}
 		}
 	}
 	for owner := range p.edgeServices {
@@ -118,7 +120,7 @@ func (p *Planner) tunnel() *Tunnel {
 		for _, address := range node.Addresses {
 			cluster = append(cluster, HostPrefix(address))
 		}
-		peer := Peer{Name: name, ID: node.ID, Underlay: ofFamily(node.Addresses, FamilyOf(tunnel.Address)), IPv4: ofFamily(node.Addresses, IPv4)}
+		peer := RemoteNode{Name: name, ID: node.ID, Underlay: ofFamily(node.Addresses, model.FamilyOf(tunnel.Address)), IPv4: ofFamily(node.Addresses, model.IPv4)}
 		if name == p.config.Node || !peer.Underlay.IsValid() || peer.Underlay == tunnel.Address {
 			continue
 		}
@@ -129,7 +131,7 @@ func (p *Planner) tunnel() *Tunnel {
 		// Such a node sends to the old device until it hears that this one has changed to the tunnel.
 		tunnel.Native = tunnel.Native || p.machine.HasNativeDevice && !node.TunnelOnly
 		anyEdge, allNative = anyEdge || peer.ID != 0, allNative && peer.Native
-		tunnel.Peers = append(tunnel.Peers, peer)
+		tunnel.Nodes = append(tunnel.Nodes, peer)
 	}
 	if !anyEdge {
 		return nil
@@ -155,31 +157,31 @@ func (p *Planner) MarkError() error {
 // OnEdge reports whether the node is an edge. One with no tunnel is not.
 func (t *Tunnel) OnEdge() bool { return t != nil && t.Edge }
 
-// Peer returns the named peer.
-func (t *Tunnel) Peer(name NodeName) (Peer, bool) {
-	at, found := slices.BinarySearchFunc(t.Peers, name, func(p Peer, name NodeName) int { return cmp.Compare(p.Name, name) })
+// Node returns the named remote node.
+func (t *Tunnel) Node(name model.NodeName) (RemoteNode, bool) {
+	at, found := slices.BinarySearchFunc(t.Nodes, name, func(p RemoteNode, name model.NodeName) int { return cmp.Compare(p.Name, name) })
 	if !found {
-		return Peer{}, false
+		return RemoteNode{}, false
 	}
-	return t.Peers[at], true
+	return t.Nodes[at], true
 }
 
 // Edges returns the peers that are edges.
-func (t *Tunnel) Edges() []Peer {
-	return filter(t.Peers, func(p Peer) bool { return p.ID != 0 })
+func (t *Tunnel) Edges() []RemoteNode {
+	return filter(t.Nodes, func(p RemoteNode) bool { return p.ID != 0 })
 }
 
 // DirectDevice returns the device of the multipath routes. A pin can change a
 // packet's MAC but not its device, so all next hops must use the same one.
 func (t *Tunnel) DirectDevice() string {
 	if t.AllNative {
-		return NativeDevice
+		return model.NativeDevice
 	}
-	return TunnelDevice
+	return model.TunnelDevice
 }
 
-func (p *Planner) podRanges() map[netip.Prefix]NodeName {
-	ranges := map[netip.Prefix]NodeName{}
+func (p *Planner) podRanges() map[netip.Prefix]model.NodeName {
+	ranges := map[netip.Prefix]model.NodeName{}
 	for name, node := range p.nodes {
 		for _, prefix := range node.PodRanges {
 			if holder, taken := ranges[prefix]; !taken || name < holder {
@@ -192,17 +194,17 @@ func (p *Planner) podRanges() map[netip.Prefix]NodeName {
 
 // returnPaths gives the replies of a dead or drained edge to another, which
 // has copies of its flows. With none to give them to, they stay.
-func (p *Planner) returnPaths(tunnel *Tunnel) map[EdgeID]NodeName {
+func (p *Planner) returnPaths(tunnel *Tunnel) map[model.EdgeID]model.NodeName {
 	if tunnel == nil {
 		return nil
 	}
 	edges := tunnel.Edges()
-	alive := filter(edges, func(e Peer) bool { return !p.dead[e.Name] })
-	fit := filter(alive, func(e Peer) bool { return !p.nodes[e.Name].Drained })
+	alive := filter(edges, func(e RemoteNode) bool { return !p.dead[e.Name] })
+	fit := filter(alive, func(e RemoteNode) bool { return !p.nodes[e.Name].Drained })
 	if len(fit) == 0 {
 		fit = alive
 	}
-	paths := map[EdgeID]NodeName{}
+	paths := map[model.EdgeID]model.NodeName{}
 	for _, edge := range edges {
 		paths[edge.ID] = edge.Name
 		if len(fit) > 0 && !slices.Contains(fit, edge) {
@@ -227,7 +229,7 @@ func (p *Planner) unusedRanges(tunnel *Tunnel) []netip.Prefix {
 	}
 	if p.site.edge {
 		for _, pool := range p.pools {
-			if pool.Nodes.matches(p.self().Labels) && slices.ContainsFunc(pool.Advertisements, func(a Advertisement) bool { return a.Ranges }) {
+			if pool.Nodes.Matches(p.self().Labels) && slices.ContainsFunc(pool.Advertisements, func(a model.Advertisement) bool { return a.Ranges }) {
 				ranges = append(ranges, pool.Ranges...)
 			}
 		}
@@ -242,17 +244,17 @@ func (p *Planner) unusedRanges(tunnel *Tunnel) []netip.Prefix {
 const ProbeLength = 36
 
 // Probes returns the nodes to watch: every edge, and on an edge every node that holds an endpoint.
-func (p *Planner) Probes() []Probe {
+func (p *Planner) Probes() []model.Probe {
 	tunnel := p.plan.Routes.Tunnel
 	if tunnel == nil {
 		return nil
 	}
-	var probes []Probe
-	for _, peer := range tunnel.Peers {
-		if peer.ID == 0 && p.tally.nodes[peer.Name] == 0 {
+	var probes []model.Probe
+	for _, peer := range tunnel.Nodes {
+		if peer.ID == 0 && p.index.nodes[peer.Name] == 0 {
 			continue
 		}
-		probe := Probe{Node: peer.Name, Address: peer.Underlay, Source: tunnel.Address, Device: peer.Device()}
+		probe := model.Probe{Node: peer.Name, Address: peer.Underlay, Source: tunnel.Address, Device: peer.Device()}
 		if !peer.Underlay.Is4() {
 			probe.Address = peer.Name.MAC().LinkLocal()
 		}
@@ -262,12 +264,7 @@ func (p *Planner) Probes() []Probe {
 }
 
 // EndpointNodes returns the nodes that hold endpoints of this edge's services, in no order.
-func (p *Planner) EndpointNodes() []NodeName { return slices.Collect(maps.Keys(p.tally.nodes)) }
-
-// LinkLocal returns the IPv6 address that the node with this MAC has on edgelb's devices.
-func (m MAC) LinkLocal() netip.Addr {
-	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 0x02, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
-}
+func (p *Planner) EndpointNodes() []model.NodeName { return slices.Collect(maps.Keys(p.index.nodes)) }
 
 // Disjoint returns the fewest sorted prefixes that cover the given ones.
 func Disjoint(prefixes []netip.Prefix) []netip.Prefix { return without(prefixes, nil) }
@@ -291,17 +288,17 @@ func without(prefixes, holes []netip.Prefix) []netip.Prefix {
 func HostPrefix(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
 
 // PrefixesOf returns the prefixes of one family.
-func PrefixesOf(prefixes []netip.Prefix, family Family) []netip.Prefix {
-	return filter(prefixes, func(p netip.Prefix) bool { return FamilyOf(p.Addr()) == family })
+func PrefixesOf(prefixes []netip.Prefix, family model.Family) []netip.Prefix {
+	return filter(prefixes, func(p netip.Prefix) bool { return model.FamilyOf(p.Addr()) == family })
 }
 
 func covers(prefixes []netip.Prefix, address netip.Addr) bool {
 	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(address) })
 }
 
-func ofFamily(addresses []netip.Addr, family Family) netip.Addr {
+func ofFamily(addresses []netip.Addr, family model.Family) netip.Addr {
 	for _, address := range addresses {
-		if FamilyOf(address) == family {
+		if model.FamilyOf(address) == family {
 			return address
 		}
 	}

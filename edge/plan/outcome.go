@@ -7,40 +7,42 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // outcome is what one object asks of this node.
 type outcome struct {
-	owner      Owner
+	owner      model.Owner
 	claims     []claim
 	healthPort HealthPort
-	problems   []Problem
+	problems   []model.Problem
 	// edge is nil for most plain Services.
 	edge *edgeOutcome
 }
 
 type edgeOutcome struct {
 	served []served
-	// strays are the endpoints that their node's pod ranges do not cover.
-	strays []stray
+	// podRoutes are the endpoints that their node's pod ranges do not cover.
+	podRoutes []podRoute
 	// nodes hold endpoints, so an edge probes them.
-	nodes  []NodeName
-	checks []Check
+	nodes  []model.NodeName
+	checks []model.Check
 	// endpoints counts those that take new flows, on the port that has most. It is -1 off the edges.
 	endpoints int
 }
 
-type stray struct {
+type podRoute struct {
 	address netip.Addr
-	node    NodeName
+	node    model.NodeName
 }
 
 // served is one service's use of an address.
 type served struct {
-	owner   Owner
+	owner   model.Owner
 	address netip.Addr
 	pool    string
-	mode    Mode
+	mode    model.Mode
 	// here is true on an edge that forwards the address to at least one endpoint.
 	here bool
 	// pods counts this node's endpoints that take new flows; hosted is true if it has any at all.
@@ -49,7 +51,7 @@ type served struct {
 	ownPodsOnly bool
 	stateless   bool
 	// hops are the next hops of a Direct address; holders are all nodes that may have its flows.
-	holders []NodeName
+	holders []model.NodeName
 	hops    []NextHop
 }
 
@@ -64,64 +66,34 @@ func (o *outcome) edgePart() *edgeOutcome {
 	return o.edge
 }
 
-// Problem is trouble with one service on this node.
-type Problem struct {
-	Owner   Owner
-	Reason  Reason
-	Message string
-	// Blocking is true if this node does not serve the service, or a port of it.
-	Blocking bool
-}
-
-// Reason is a Problem's cause, fit for a condition or an event.
-type Reason string
-
-// The reasons.
-const (
-	ReasonInvalid             Reason = "InvalidService"
-	ReasonConflict            Reason = "AddressConflict"
-	ReasonUnsupported         Reason = "UnsupportedByDataplane"
-	ReasonFamilyMissing       Reason = "FamilyMissing"
-	ReasonEndpointsOffCluster Reason = "EndpointsOutsideCluster"
-	ReasonAllChecksFail       Reason = "AllEndpointsUnhealthy"
-	ReasonNoCheckPort         Reason = "HealthCheckPortNotFound"
-	ReasonStatelessPortTaken  Reason = "StatelessPortTaken"
-	ReasonNoPins              Reason = "KernelCannotPinFlows"
-	ReasonNoIPv6Pins          Reason = "KernelCannotPinIPv6Flows"
-	ReasonRefused             Reason = "RefusedByKernel"
-	ReasonAddressInUse        Reason = "AddressInUse"
-	ReasonNoHashSeed          Reason = "KernelCannotShareHashSeed"
-	ReasonNoHostRoutes        Reason = "NoHostRoutes"
-)
-
-func (o *outcome) report(reason Reason, blocking bool, format string, args ...any) {
-	if !slices.ContainsFunc(o.problems, func(p Problem) bool { return p.Reason == reason }) {
-		o.problems = append(o.problems, Problem{o.owner, reason, fmt.Sprintf(format, args...), blocking})
+func (o *outcome) report(reason model.Reason, blocking bool, format string, args ...any) {
+	if !slices.ContainsFunc(o.problems, func(p model.Problem) bool { return p.Reason == reason }) {
+		o.problems = append(o.problems, model.Problem{Owner: o.owner, Reason: reason, Message: fmt.Sprintf(format, args...), Blocking: blocking})
 	}
 }
 
-// tally adds up the outcomes.
-type tally struct {
-	served   map[netip.Addr][]served
-	strays   map[netip.Addr][]NodeName
-	nodes    map[NodeName]int
-	checks   map[Check]int
-	problems map[Owner][]Problem
-	touched  map[netip.Addr]struct{}
+// index adds up the outcomes.
+type index struct {
+	served    map[netip.Addr][]served
+	podRoutes map[netip.Addr][]model.NodeName
+	nodes     map[model.NodeName]int
+	checks    map[model.Check]int
+	problems  map[model.Owner][]model.Problem
+	touched   map[netip.Addr]struct{}
 }
 
-func newTally() tally {
-	return tally{
-		served:   map[netip.Addr][]served{},
-		strays:   map[netip.Addr][]NodeName{},
-		nodes:    map[NodeName]int{},
-		checks:   map[Check]int{},
-		problems: map[Owner][]Problem{},
-		touched:  map[netip.Addr]struct{}{},
+func newIndex() index {
+	return index{
+		served:    map[netip.Addr][]served{},
+		podRoutes: map[netip.Addr][]model.NodeName{},
+		nodes:     map[model.NodeName]int{},
+		checks:    map[model.Check]int{},
+		problems:  map[model.Owner][]model.Problem{},
+		touched:   map[netip.Addr]struct{}{},
 	}
 }
 
-func (t *tally) replace(old, next *outcome, change *Change) {
+func (t *index) replace(old, next *outcome, change *Change) {
 	if !slices.Equal(old.problems, next.problems) {
 		storeList(t.problems, next.owner, next.problems)
 		change.Problems = true
@@ -144,13 +116,13 @@ func (t *tally) replace(old, next *outcome, change *Change) {
 			t.touched[use.address] = struct{}{}
 		}
 	}
-	for _, pod := range before.strays {
-		at := slices.Index(t.strays[pod.address], pod.node)
-		storeList(t.strays, pod.address, slices.Delete(t.strays[pod.address], at, at+1))
+	for _, pod := range before.podRoutes {
+		at := slices.Index(t.podRoutes[pod.address], pod.node)
+		storeList(t.podRoutes, pod.address, slices.Delete(t.podRoutes[pod.address], at, at+1))
 		t.touched[pod.address] = struct{}{}
 	}
-	for _, pod := range after.strays {
-		t.strays[pod.address] = append(t.strays[pod.address], pod.node)
+	for _, pod := range after.podRoutes {
+		t.podRoutes[pod.address] = append(t.podRoutes[pod.address], pod.node)
 		t.touched[pod.address] = struct{}{}
 	}
 }
@@ -170,10 +142,10 @@ func recount[K comparable](counts map[K]int, before, after []K) (changed bool) {
 	return changed
 }
 
-func (t *tally) settle(routes *Routes, change *Change) {
+func (t *index) settle(routes *Routes, change *Change) {
 	for address := range t.touched {
-		var node NodeName
-		if nodes := t.strays[address]; len(nodes) > 0 {
+		var node model.NodeName
+		if nodes := t.podRoutes[address]; len(nodes) > 0 {
 			node = slices.Min(nodes)
 		}
 		var hops []NextHop
@@ -196,11 +168,11 @@ func (t *tally) settle(routes *Routes, change *Change) {
 }
 
 // Checks returns the health checks that this node should run.
-func (p *Planner) Checks() []Check { return slices.Collect(maps.Keys(p.tally.checks)) }
+func (p *Planner) Checks() []model.Check { return slices.Collect(maps.Keys(p.index.checks)) }
 
 // EndpointCounts says to how many endpoints this edge sends each EdgeService's new flows.
-func (p *Planner) EndpointCounts() map[Owner]int {
-	counts := map[Owner]int{}
+func (p *Planner) EndpointCounts() map[model.Owner]int {
+	counts := map[model.Owner]int{}
 	for owner := range p.edgeServices {
 		if planned := p.outcomes[owner]; planned != nil && planned.edge != nil && planned.edge.endpoints >= 0 {
 			counts[owner] = planned.edge.endpoints
@@ -210,12 +182,12 @@ func (p *Planner) EndpointCounts() map[Owner]int {
 }
 
 // Problems returns all trouble on this node, what blocks a service first.
-func (p *Planner) Problems() []Problem {
+func (p *Planner) Problems() []model.Problem {
 	problems := p.claims.conflicts()
-	for _, list := range p.tally.problems {
+	for _, list := range p.index.problems {
 		problems = append(problems, list...)
 	}
-	slices.SortFunc(problems, func(a, b Problem) int {
+	slices.SortFunc(problems, func(a, b model.Problem) int {
 		if a.Blocking != b.Blocking {
 			if a.Blocking {
 				return -1
@@ -224,5 +196,5 @@ func (p *Planner) Problems() []Problem {
 		}
 		return cmp.Or(a.Owner.Compare(b.Owner), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message))
 	})
-	return slices.CompactFunc(problems, func(a, b Problem) bool { return a.Owner == b.Owner && a.Reason == b.Reason })
+	return slices.CompactFunc(problems, func(a, b model.Problem) bool { return a.Owner == b.Owner && a.Reason == b.Reason })
 }

@@ -1,3 +1,5 @@
+// Package plan decides what one node should have: rules, routes, announcements
+// and checks. It does no I/O and knows no Kubernetes type.
 package plan
 
 import (
@@ -7,42 +9,44 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Planner turns cluster objects into a Plan. Its Set methods take nil for a
 // deleted object and only note what is out of date; Update does the work, for
 // the services that were touched. It is not safe for concurrent use.
 type Planner struct {
-	config Config
+	config model.Config
 
-	services      map[ObjectName]*Service
-	slices        map[ObjectName][]namedSlice
-	edgeServices  map[Owner]*EdgeService
-	backendOf     map[ObjectName][]Owner
-	nodes         map[NodeName]*Node
-	pools         map[string]*Pool
-	routers       map[string]*Router
+	services      map[model.ObjectName]*model.Service
+	slices        map[model.ObjectName][]namedSlice
+	edgeServices  map[model.Owner]*model.EdgeService
+	backendOf     map[model.ObjectName][]model.Owner
+	nodes         map[model.NodeName]*model.Node
+	pools         map[string]*model.Pool
+	bgpPeers      map[string]*model.BGPPeer
 	serviceRanges []netip.Prefix
-	machine       Machine
-	dead          map[NodeName]bool
-	failing       map[Check]bool
+	machine       model.Machine
+	dead          map[model.NodeName]bool
+	failing       map[model.Check]bool
 	refused       map[ServiceAddress]string
 	ipv6Error     string
 	vital         vital
 
-	stale     map[Owner]struct{}
+	stale     map[model.Owner]struct{}
 	hostStale bool
 	site      site
-	outcomes  map[Owner]*outcome
-	stateless map[Owner]struct{}
+	outcomes  map[model.Owner]*outcome
+	stateless map[model.Owner]struct{}
 	claims    claimTable
-	tally     tally
+	index     index
 	plan      Plan
 }
 
 type namedSlice struct {
 	name string
-	*Slice
+	*model.Slice
 }
 
 // Plan is all that the node should have, but for its announcements: see Planner.Sessions.
@@ -50,7 +54,7 @@ type Plan struct {
 	Rules  Rules
 	Routes Routes
 	// HealthPorts answer the health checks of outside load balancers.
-	HealthPorts map[ObjectName]HealthPort
+	HealthPorts map[model.ObjectName]HealthPort
 }
 
 // HealthPort is a Service's healthCheckNodePort and its ready endpoints on this node.
@@ -75,27 +79,27 @@ type Change struct {
 }
 
 // New returns a Planner for an empty cluster.
-func New(config Config) *Planner {
+func New(config model.Config) *Planner {
 	return &Planner{
 		config:       config,
-		services:     map[ObjectName]*Service{},
-		slices:       map[ObjectName][]namedSlice{},
-		edgeServices: map[Owner]*EdgeService{},
-		backendOf:    map[ObjectName][]Owner{},
-		nodes:        map[NodeName]*Node{},
-		pools:        map[string]*Pool{},
-		routers:      map[string]*Router{},
+		services:     map[model.ObjectName]*model.Service{},
+		slices:       map[model.ObjectName][]namedSlice{},
+		edgeServices: map[model.Owner]*model.EdgeService{},
+		backendOf:    map[model.ObjectName][]model.Owner{},
+		nodes:        map[model.NodeName]*model.Node{},
+		pools:        map[string]*model.Pool{},
+		bgpPeers:     map[string]*model.BGPPeer{},
 		refused:      map[ServiceAddress]string{},
-		stale:        map[Owner]struct{}{},
+		stale:        map[model.Owner]struct{}{},
 		hostStale:    true,
-		outcomes:     map[Owner]*outcome{},
-		stateless:    map[Owner]struct{}{},
+		outcomes:     map[model.Owner]*outcome{},
+		stateless:    map[model.Owner]struct{}{},
 		claims:       newClaimTable(),
-		tally:        newTally(),
+		index:        newIndex(),
 		plan: Plan{
 			Rules:       Rules{Frontends: map[FrontendKey]*Frontend{}},
-			Routes:      Routes{Pods: map[netip.Addr]NodeName{}, Direct: map[netip.Addr][]NextHop{}},
-			HealthPorts: map[ObjectName]HealthPort{},
+			Routes:      Routes{Pods: map[netip.Addr]model.NodeName{}, Direct: map[netip.Addr][]NextHop{}},
+			HealthPorts: map[model.ObjectName]HealthPort{},
 		},
 	}
 }
@@ -104,14 +108,14 @@ func New(config Config) *Planner {
 func (p *Planner) Plan() *Plan { return &p.plan }
 
 // SetService records a Service.
-func (p *Planner) SetService(name ObjectName, service *Service) {
+func (p *Planner) SetService(name model.ObjectName, service *model.Service) {
 	if store(p.services, name, service) {
 		p.touchService(name)
 	}
 }
 
 // SetSlice records one of a Service's EndpointSlices.
-func (p *Planner) SetSlice(service ObjectName, name string, slice *Slice) {
+func (p *Planner) SetSlice(service model.ObjectName, name string, slice *model.Slice) {
 	list := slices.DeleteFunc(p.slices[service], func(s namedSlice) bool { return s.name == name })
 	if slice != nil {
 		list = append(list, namedSlice{name, slice})
@@ -125,23 +129,23 @@ func (p *Planner) SetSlice(service ObjectName, name string, slice *Slice) {
 }
 
 // SetEdgeService records an EdgeService, or the edge's side of a LoadBalancer Service.
-func (p *Planner) SetEdgeService(owner Owner, service *EdgeService) {
+func (p *Planner) SetEdgeService(owner model.Owner, service *model.EdgeService) {
 	old := p.edgeServices[owner]
 	if !store(p.edgeServices, owner, service) {
 		return
 	}
 	p.stale[owner] = struct{}{}
 	// Those that share such an address depend on the one that has the API server's port.
-	p.hostStale = p.hostStale || slices.ContainsFunc(p.vital.dialled, old.holds) || slices.ContainsFunc(p.vital.dialled, service.holds)
+	p.hostStale = p.hostStale || slices.ContainsFunc(p.vital.dialled, old.Holds) || slices.ContainsFunc(p.vital.dialled, service.Holds)
 	if old != nil {
 		for _, backend := range old.Backends {
-			name := ObjectName{owner.Namespace, backend.Service}
-			storeList(p.backendOf, name, slices.DeleteFunc(p.backendOf[name], func(o Owner) bool { return o == owner }))
+			name := model.ObjectName{Namespace: owner.Namespace, Name: backend.Service}
+			storeList(p.backendOf, name, slices.DeleteFunc(p.backendOf[name], func(o model.Owner) bool { return o == owner }))
 		}
 	}
 	if service != nil {
 		for _, backend := range service.Backends {
-			name := ObjectName{owner.Namespace, backend.Service}
+			name := model.ObjectName{Namespace: owner.Namespace, Name: backend.Service}
 			p.backendOf[name] = append(p.backendOf[name], owner)
 		}
 		if service.Stateless {
@@ -151,18 +155,18 @@ func (p *Planner) SetEdgeService(owner Owner, service *EdgeService) {
 }
 
 // SetNode records a node, this one or another.
-func (p *Planner) SetNode(name NodeName, node *Node) {
+func (p *Planner) SetNode(name model.NodeName, node *model.Node) {
 	p.hostStale = store(p.nodes, name, node) || p.hostStale
 }
 
 // SetPool records an EdgePool.
-func (p *Planner) SetPool(name string, pool *Pool) {
+func (p *Planner) SetPool(name string, pool *model.Pool) {
 	p.hostStale = store(p.pools, name, pool) || p.hostStale
 }
 
-// SetRouter records an EdgePeer.
-func (p *Planner) SetRouter(name string, router *Router) {
-	p.hostStale = store(p.routers, name, router) || p.hostStale
+// SetBGPPeer records an EdgePeer.
+func (p *Planner) SetBGPPeer(name string, router *model.BGPPeer) {
+	p.hostStale = store(p.bgpPeers, name, router) || p.hostStale
 }
 
 // SetServiceRanges records the cluster's Service CIDRs.
@@ -173,35 +177,35 @@ func (p *Planner) SetServiceRanges(ranges []netip.Prefix) {
 }
 
 // SetMachine records this node's addresses and uplink.
-func (p *Planner) SetMachine(machine Machine) {
+func (p *Planner) SetMachine(machine model.Machine) {
 	if !reflect.DeepEqual(machine, p.machine) {
 		p.machine, p.hostStale = machine, true
 	}
 }
 
 // SetDead records the nodes that answer no Probe.
-func (p *Planner) SetDead(dead map[NodeName]bool) {
+func (p *Planner) SetDead(dead map[model.NodeName]bool) {
 	if !maps.Equal(dead, p.dead) {
 		p.dead, p.hostStale = dead, true
 	}
 }
 
 // SetFailing records the Checks that fail.
-func (p *Planner) SetFailing(failing map[Check]bool) {
+func (p *Planner) SetFailing(failing map[model.Check]bool) {
 	if maps.Equal(failing, p.failing) {
 		return
 	}
 	for owner := range p.edgeServices {
 		if planned := p.outcomes[owner]; planned != nil && planned.edge != nil &&
-			slices.ContainsFunc(planned.edge.checks, func(c Check) bool { return failing[c] != p.failing[c] }) {
+			slices.ContainsFunc(planned.edge.checks, func(c model.Check) bool { return failing[c] != p.failing[c] }) {
 			p.stale[owner] = struct{}{}
 		}
 	}
 	p.failing = failing
 }
 
-func (p *Planner) touchService(name ObjectName) {
-	p.stale[Owner{KindService, name}] = struct{}{}
+func (p *Planner) touchService(name model.ObjectName) {
+	p.stale[model.Owner{Kind: model.KindService, ObjectName: name}] = struct{}{}
 	for _, owner := range p.backendOf[name] {
 		p.stale[owner] = struct{}{}
 	}
@@ -226,9 +230,9 @@ func (p *Planner) Update() Change {
 	for owner := range p.stale {
 		p.replace(owner, p.planOwner(owner, nil), &change)
 	}
-	p.stale = map[Owner]struct{}{}
+	p.stale = map[model.Owner]struct{}{}
 	p.claims.settle(p.plan.Rules.Frontends, &change)
-	p.tally.settle(&p.plan.Routes, &change)
+	p.index.settle(&p.plan.Routes, &change)
 	return change
 }
 
@@ -236,16 +240,16 @@ func (p *Planner) Update() Change {
 // a pod's port can answer for only one of them.
 func (p *Planner) updateStateless(change *Change) {
 	owners := slices.Collect(maps.Keys(p.stateless))
-	if !slices.ContainsFunc(owners, func(o Owner) bool { _, stale := p.stale[o]; return stale }) {
+	if !slices.ContainsFunc(owners, func(o model.Owner) bool { _, stale := p.stale[o]; return stale }) {
 		return
 	}
-	created := func(o Owner) time.Time {
+	created := func(o model.Owner) time.Time {
 		if service := p.edgeServices[o]; service != nil {
 			return service.Created
 		}
 		return time.Time{}
 	}
-	slices.SortFunc(owners, func(a, b Owner) int { return cmp.Or(created(a).Compare(created(b)), a.Compare(b)) })
+	slices.SortFunc(owners, func(a, b model.Owner) int { return cmp.Or(created(a).Compare(created(b)), a.Compare(b)) })
 	taken := statelessPorts{}
 	for _, owner := range owners {
 		p.replace(owner, p.planOwner(owner, taken), change)
@@ -256,9 +260,9 @@ func (p *Planner) updateStateless(change *Change) {
 	}
 }
 
-func (p *Planner) planOwner(owner Owner, taken statelessPorts) *outcome {
+func (p *Planner) planOwner(owner model.Owner, taken statelessPorts) *outcome {
 	result := &outcome{owner: owner}
-	if service := p.services[owner.ObjectName]; owner.Kind == KindService && service != nil && service.Proxied {
+	if service := p.services[owner.ObjectName]; owner.Kind == model.KindService && service != nil && service.Proxied {
 		p.planService(result, service)
 	}
 	if service := p.edgeServices[owner]; service != nil {
@@ -268,13 +272,13 @@ func (p *Planner) planOwner(owner Owner, taken statelessPorts) *outcome {
 	return result
 }
 
-func (p *Planner) replace(owner Owner, next *outcome, change *Change) {
+func (p *Planner) replace(owner model.Owner, next *outcome, change *Change) {
 	old := cmp.Or(p.outcomes[owner], &outcome{owner: owner})
 	if reflect.DeepEqual(old, next) {
 		return
 	}
 	p.claims.replace(old.claims, next.claims)
-	p.tally.replace(old, next, change)
+	p.index.replace(old, next, change)
 	if old.healthPort != next.healthPort {
 		change.HealthPorts = true
 		p.plan.HealthPorts[owner.ObjectName] = next.healthPort
@@ -286,11 +290,6 @@ func (p *Planner) replace(owner Owner, next *outcome, change *Change) {
 	if next.empty() {
 		delete(p.outcomes, owner)
 	}
-}
-
-// Compare orders owners by namespace, name and kind.
-func (o Owner) Compare(other Owner) int {
-	return cmp.Or(cmp.Compare(o.Namespace, other.Namespace), cmp.Compare(o.Name, other.Name), cmp.Compare(o.Kind, other.Kind))
 }
 
 // store sets or deletes a key, and reports whether that changed anything.

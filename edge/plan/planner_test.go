@@ -10,47 +10,48 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
 // randomEdit returns the name of an object, and a function that sets or deletes it.
 func randomEdit(random *rand.Rand) (string, func(*plan.Planner)) {
 	nodes := slices.Sorted(maps.Keys(nodeNumbers))
-	anyNode := func() plan.NodeName { return nodes[random.IntN(len(nodes))] }
+	anyNode := func() model.NodeName { return nodes[random.IntN(len(nodes))] }
 	anyAddress := func() netip.Addr { return netip.AddrFrom4([4]byte{203, 0, 113, byte(1 + random.IntN(3))}) }
 	object, gone, flip := name(fmt.Sprint("s", random.IntN(4))), random.IntN(5) == 0, random.IntN(2) == 0
 	switch random.IntN(9) {
 	case 0, 1:
 		s := service()
 		s.ClusterIPs[0] = netip.AddrFrom4([4]byte{10, 96, 0, object.Name[1]})
-		s.Ports = append(s.Ports, plan.ServicePort{Protocol: plan.UDP, Port: 80, NodePort: 30000})
+		s.Ports = append(s.Ports, model.ServicePort{Protocol: model.UDP, Port: 80, NodePort: 30000})
 		s.ExternalIPs, s.ExternalLocal, s.HealthCheckNodePort = []netip.Addr{anyAddress()}, flip, uint16(random.IntN(2))
 		return "service " + object.Name, func(p *plan.Planner) { p.SetService(object, unless(gone, s)) }
 	case 2, 3, 4:
 		part, s := fmt.Sprint(random.IntN(2)), slice()
 		for range random.IntN(4) {
-			s.Endpoints = append(s.Endpoints, pod(anyNode(), random.IntN(2)<<8|random.IntN(3), plan.EndpointState(random.IntN(3))))
+			s.Endpoints = append(s.Endpoints, pod(anyNode(), random.IntN(2)<<8|random.IntN(3), model.EndpointState(random.IntN(3))))
 		}
 		return "slice " + object.Name + part, func(p *plan.Planner) { p.SetSlice(object, part, unless(gone, s)) }
 	case 5, 6:
-		s := edgeService(mode(plan.Mode(random.IntN(3))))
+		s := edgeService(mode(model.Mode(random.IntN(3))))
 		s.Addresses[0].Address, s.Created, s.OwnPodsOnly = anyAddress(), time.Unix(random.Int64N(3), 0), random.IntN(4) == 0
-		s.Backends = []plan.Backend{{Service: object.Name, Weight: random.Uint32N(4)}, {Service: "s0", Weight: 1}}
-		if s.Stateless = s.Mode == plan.ModeDirect && flip; !s.Stateless && flip {
+		s.Backends = []model.Backend{{Service: object.Name, Weight: random.Uint32N(4)}, {Service: "s0", Weight: 1}}
+		if s.Stateless = s.Mode == model.ModeDirect && flip; !s.Stateless && flip {
 			first := uint16(1000 + random.IntN(20))
-			s.Ports = []plan.EdgePort{{PortRange: plan.PortRange{Protocol: plan.TCP, Port: first, EndPort: first + 10}}}
-			s.HealthCheck = &plan.HealthCheck{Port: plan.PortRef{Number: 81}}
+			s.Ports = []model.EdgePort{{PortRange: model.PortRange{Protocol: model.TCP, Port: first, EndPort: first + 10}}}
+			s.HealthCheck = &model.HealthCheck{Port: model.PortRef{Number: 81}}
 		}
-		owner := plan.Owner{Kind: plan.Kind(random.IntN(2)), ObjectName: object}
+		owner := model.Owner{Kind: model.Kind(random.IntN(2)), ObjectName: object}
 		return "edge " + owner.String(), func(p *plan.Planner) { p.SetEdgeService(owner, unless(gone, s)) }
 	case 7:
 		which := anyNode()
 		return "node " + string(which), func(p *plan.Planner) { p.SetNode(which, unless(gone, node(which))) }
 	}
-	dead, router := map[plan.NodeName]bool{anyNode(): true}, &plan.Router{ServiceRanges: unless(flip, &plan.Advertisement{})}
+	dead, router := map[model.NodeName]bool{anyNode(): true}, &model.BGPPeer{ServiceRanges: unless(flip, &model.Advertisement{})}
 	return "site", func(p *plan.Planner) {
 		p.SetDead(dead)
-		p.SetRouter("rack", router)
+		p.SetBGPPeer("rack", router)
 		p.SetServiceRanges([]netip.Prefix{prefix("10.96.0.0/16")})
 	}
 }
@@ -65,7 +66,7 @@ func unless[T any](gone bool, value *T) *T {
 func summary(p *plan.Planner) string {
 	p.Update()
 	checks := p.Checks()
-	slices.SortFunc(checks, func(a, b plan.Check) int { return a.Target.Compare(b.Target) })
+	slices.SortFunc(checks, func(a, b model.Check) int { return a.Target.Compare(b.Target) })
 	return fmt.Sprintln(routes(p, plan.Withdrawal{}), p.Problems(), p.Probes(), checks, p.EndpointCounts())
 }
 
@@ -74,7 +75,7 @@ func summary(p *plan.Planner) string {
 func TestHistoryDoesNotMatter(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		self := []plan.NodeName{"edge1", "worker1"}[seed%2]
+		self := []model.NodeName{"edge1", "worker1"}[seed%2]
 		p, latest, followed := newPlanner(self), map[string]func(*plan.Planner){}, map[plan.FrontendKey]*plan.Frontend{}
 		for range 20 {
 			for range 1 + random.IntN(4) {
@@ -139,7 +140,7 @@ func TestTheNativeDeviceStaysWhileAnotherNodeMaySendToIt(t *testing.T) {
 		{"all use the tunnel", true, false, false},
 	} {
 		p := newPlanner("worker1")
-		p.SetMachine(plan.Machine{UplinkMTU: 1500, OnLink: []netip.Prefix{prefix("10.0.0.0/16")}, HasNativeDevice: test.exists})
+		p.SetMachine(model.Machine{UplinkMTU: 1500, OnLink: []netip.Prefix{prefix("10.0.0.0/16")}, HasNativeDevice: test.exists})
 		for name := range nodeNumbers {
 			reported := node(name)
 			reported.TunnelOnly = name != "edge2" || !test.otherNative
@@ -148,7 +149,7 @@ func TestTheNativeDeviceStaysWhileAnotherNodeMaySendToIt(t *testing.T) {
 		p.Update()
 		tunnel := p.Plan().Routes.Tunnel
 		expect(t, test.name, tunnel.Native, test.want)
-		edge2, _ := tunnel.Peer("edge2")
-		expect(t, test.name+": the way to edge2", edge2.Device(), plan.TunnelDevice)
+		edge2, _ := tunnel.Node("edge2")
+		expect(t, test.name+": the way to edge2", edge2.Device(), model.TunnelDevice)
 	}
 }

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // ServiceAddress is one service's use of one address, which is served or refused as a whole.
 type ServiceAddress struct {
-	Owner   Owner
+	Owner   model.Owner
 	Address netip.Addr
 }
 
@@ -39,22 +41,22 @@ func (p *Planner) refuse(result *outcome) {
 	node := p.config.Node
 	for _, c := range result.claims {
 		if use := p.vitalUse(c); use != "" {
-			result.report(ReasonAddressInUse, true, "%s is %s, so node %s has no rules for it; use another address", c.Address, use, node)
+			result.report(model.ReasonAddressInUse, true, "%s is %s, so node %s has no rules for it; use another address", c.Address, use, node)
 			result.withhold(c.Address)
 		}
-		if cause := p.tunnelLacks(FamilyOf(c.Address)); cause != "" && c.crossesTunnel() {
-			result.report(ReasonFamilyMissing, true, "node %s: %s", node, cause)
+		if cause := p.tunnelLacks(model.FamilyOf(c.Address)); cause != "" && c.crossesTunnel() {
+			result.report(model.ReasonFamilyMissing, true, "node %s: %s", node, cause)
 			result.shutOutsidersOut(c.Address)
 		}
-		if gap, found := p.config.Lacks.blocking(c.Frontend); found {
-			result.report(ReasonUnsupported, true, "node %s: %s; provide that and restart the agent, or do without", node, gap)
+		if gap, found := c.blockingGap(p.config.Lacks); found {
+			result.report(model.ReasonUnsupported, true, "node %s: %s; provide that and restart the agent, or do without", node, gap)
 			result.shutOutsidersOut(c.Address)
 		}
-		if _, still := p.config.Lacks.blocking(c.Frontend); still {
+		if _, still := c.blockingGap(p.config.Lacks); still {
 			result.withhold(c.Address)
 		}
 		if cause := p.refused[ServiceAddress{result.owner, c.Address}]; cause != "" {
-			result.report(ReasonRefused, true, "node %s does not serve %s, because its kernel refuses the rules: %s", node, c.Address, cause)
+			result.report(model.ReasonRefused, true, "node %s does not serve %s, because its kernel refuses the rules: %s", node, c.Address, cause)
 			result.withhold(c.Address)
 		}
 	}
@@ -64,8 +66,8 @@ func (p *Planner) refuse(result *outcome) {
 func (o *outcome) shutOutsidersOut(address netip.Addr) {
 	for _, c := range o.claims {
 		if c.Address == address {
-			c.Inside, c.Outside, c.FromEdge, c.Spread = cmp.Or(c.Inside, c.Outside), nil, nil, nil
-			c.Limits, c.Announced, c.Stateless = Limits{}, false, false
+			c.Inside, c.Outside, c.FromEdge, c.ECMP = cmp.Or(c.Inside, c.Outside), nil, nil, nil
+			c.Limits, c.Announced, c.Stateless = model.Limits{}, false, false
 		}
 	}
 	o.withdraw(address)

@@ -3,12 +3,14 @@ package plan
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Replication says which flows a node shares with the edges. It is never changed once returned.
 type Replication struct {
 	// Feeders are the other live nodes that hold Direct flows of this edge.
-	Feeders []NodeName
+	Feeders []model.NodeName
 
 	shared, hosted, ownPods  map[netip.Addr]bool
 	serviceRanges, ownRanges []netip.Prefix
@@ -20,22 +22,22 @@ func (p *Planner) Replication() Replication {
 	if p.site.reachable {
 		r.serviceRanges = p.serviceRanges
 	}
-	for address, uses := range p.tally.served {
+	for address, uses := range p.index.served {
 		for _, use := range uses {
-			if use.mode == ModeMasquerade || use.stateless {
+			if use.mode == model.ModeMasquerade || use.stateless {
 				continue
 			}
 			// Every edge takes copies, even for an address that it does not
 			// announce: a dead edge's replies may be sent to any of them.
 			r.shared[address] = true
-			if use.mode == ModeDirect && use.hosted {
+			if use.mode == model.ModeDirect && use.hosted {
 				r.hosted[address] = true
 			}
 			r.Feeders = append(r.Feeders, use.holders...)
 		}
 	}
 	slices.Sort(r.Feeders)
-	r.Feeders = filter(slices.Compact(r.Feeders), func(node NodeName) bool { return node != p.config.Node && !p.dead[node] })
+	r.Feeders = filter(slices.Compact(r.Feeders), func(node model.NodeName) bool { return node != p.config.Node && !p.dead[node] })
 	for address, node := range p.plan.Routes.Pods {
 		r.ownPods[address] = node == p.config.Node
 	}

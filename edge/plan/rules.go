@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/netip"
 	"time"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Rules is all that a back end must put in the kernel. Frontends are never
@@ -27,18 +29,18 @@ type FrontendChange struct {
 
 // Host is the part of the rules that belongs to no service.
 type Host struct {
-	Name     NodeName
-	Marks    Marks
+	Name     model.NodeName
+	Marks    model.Marks
 	HashSeed uint32
 	// Families are those that the kernel has; each gets rules.
-	Families []Family
+	Families []model.Family
 	// A forwarded packet is from outside if it came by one of the External devices or by one of
 	// edgelb's, and its source is not in LocalPods. The device tells on every CNI; the ranges
 	// add the pods that have no device on this node. With no External, the ranges alone tell.
 	External      []string
 	LocalPods     []netip.Prefix
 	MasqueradeAll bool
-	// PinFlows keeps Spread flows on their node. It needs EgressHook.
+	// PinFlows keeps ECMP flows on their node. It needs EgressHook.
 	PinFlows, EgressHook bool
 	// Unused are ranges routed to this node, in which a packet that no
 	// frontend takes is dropped so that it cannot loop. They do not overlap.
@@ -62,17 +64,17 @@ type Tunnel struct {
 	AllNative bool
 	// Edge is true if this node is an edge; the loop devices then exist.
 	Edge bool
-	// Peers are all other nodes, sorted by name.
-	Peers []Peer
+	// Nodes are all other nodes, sorted by name.
+	Nodes []RemoteNode
 	// Cluster holds every node address and pod range. They do not overlap.
 	Cluster []netip.Prefix
 }
 
-// Peer is another node.
-type Peer struct {
-	Name NodeName
+// RemoteNode is another node.
+type RemoteNode struct {
+	Name model.NodeName
 	// ID is zero unless the node is an edge.
-	ID EdgeID
+	ID model.EdgeID
 	// Underlay is the node's address in the family of Tunnel.Address.
 	Underlay netip.Addr
 	// IPv4 is its IPv4 address, if it has one.
@@ -82,17 +84,17 @@ type Peer struct {
 }
 
 // Device returns the device that leads to the peer.
-func (p Peer) Device() string {
+func (p RemoteNode) Device() string {
 	if p.Native {
-		return NativeDevice
+		return model.NativeDevice
 	}
-	return TunnelDevice
+	return model.TunnelDevice
 }
 
 // FrontendKey is a destination that a service answers on.
 type FrontendKey struct {
 	Address  netip.Addr
-	Protocol Protocol
+	Protocol model.Protocol
 	Port     uint16
 }
 
@@ -106,14 +108,14 @@ func (k FrontendKey) Compare(other FrontendKey) int {
 }
 
 // Frontend says what happens to new flows for one destination. A flow takes
-// the first of these that applies: FromEdge, Inside, Spread, Outside. If none
+// the first of these that applies: FromEdge, Inside, ECMP, Outside. If none
 // does, it is refused at once, or dropped if DropUnserved is set.
 type Frontend struct {
 	FrontendKey
 	// EndPort, if not zero, makes this the range Port to EndPort. Its
 	// endpoints then have port 0: the port number is kept.
 	EndPort uint16
-	Owner   Owner
+	Owner   model.Owner
 	// Exclusive says that the address has no other use, so its other ports
 	// are refused and nothing for it is forwarded untranslated.
 	Exclusive bool
@@ -122,13 +124,13 @@ type Frontend struct {
 	Announced bool
 
 	// FromEdge serves flows that an edge sent here untranslated (mode Direct).
-	FromEdge *Pick
+	FromEdge *EndpointSet
 	// Inside serves flows from pods and from the node itself.
-	Inside *Pick
-	// Spread sends flows untranslated and untracked to the nodes that hold pods.
-	Spread *Spread
+	Inside *EndpointSet
+	// ECMP sends flows untranslated and untracked to the nodes that hold pods.
+	ECMP *ECMP
 	// Outside serves all other flows.
-	Outside      *Pick
+	Outside      *EndpointSet
 	DropUnserved bool
 
 	// Restricted drops flows whose source is not in SourceRanges, which may
@@ -140,7 +142,7 @@ type Frontend struct {
 	// AffinityGroup is shared by the frontends of one service port.
 	AffinityGroup string
 	// Limits apply to flows that take FromEdge or Outside.
-	Limits Limits
+	Limits model.Limits
 	// Stateless serves FromEdge with no conntrack entry.
 	Stateless bool
 
@@ -157,10 +159,10 @@ type Frontend struct {
 // LastPort returns the highest port that the frontend takes.
 func (f *Frontend) LastPort() uint16 { return max(f.Port, f.EndPort) }
 
-// Picks returns those of FromEdge, Inside and Outside that are set.
-func (f *Frontend) Picks() []*Pick {
-	picks := make([]*Pick, 0, 3)
-	for _, pick := range [...]*Pick{f.FromEdge, f.Inside, f.Outside} {
+// EndpointSets returns those of FromEdge, Inside and Outside that are set.
+func (f *Frontend) EndpointSets() []*EndpointSet {
+	picks := make([]*EndpointSet, 0, 3)
+	for _, pick := range [...]*EndpointSet{f.FromEdge, f.Inside, f.Outside} {
 		if pick != nil {
 			picks = append(picks, pick)
 		}
@@ -168,16 +170,16 @@ func (f *Frontend) Picks() []*Pick {
 	return picks
 }
 
-// Pick is a weighted choice among one or more endpoints, in address order.
-type Pick struct {
+// EndpointSet is a weighted choice among one or more endpoints, in address order.
+type EndpointSet struct {
 	Source    SourcePolicy
-	Endpoints []Target
+	Endpoints []WeightedEndpoint
 }
 
-// Target is an endpoint that takes new flows.
-type Target struct {
+// WeightedEndpoint is an endpoint that takes new flows.
+type WeightedEndpoint struct {
 	netip.AddrPort
-	// Weight is at least 1. The weights of a Pick have no common divisor.
+	// Weight is at least 1. The weights of an EndpointSet have no common divisor.
 	Weight uint16
 	// Local says that it may be on this node, so a flow from it to itself
 	// must be masqueraded.
@@ -209,33 +211,23 @@ func (s SourcePolicy) String() string {
 	return [...]string{"cluster", "masquerade", "keep", "steer"}[s]
 }
 
-// Spread is the edge's half of mode Direct.
-type Spread struct {
+// ECMP is the edge's half of mode Direct.
+type ECMP struct {
 	// Nodes are the next hops of the address's route, sorted by name.
 	Nodes []NextHop
 	// Live, for UDP and SCTP, are the nodes that may keep the flows they have.
-	Live []NodeName
+	Live []model.NodeName
 }
 
 // NextHop is a node and its share of new flows, 1 to 256.
 type NextHop struct {
-	Node   NodeName
+	Node   model.NodeName
 	Weight uint16
-}
-
-// Limits bound what one source may do. Zero means no limit. An IPv6 source is a /64.
-type Limits struct {
-	NewPerSecond uint32
-	Open         uint32
-	SYNProxy     bool
-	// SYNProxyIdle proxies no new flow, but keeps a rule of the proxy's loaded. With the
-	// last one the kernel would stop adjusting the timestamps of the flows that are open.
-	SYNProxyIdle bool
 }
 
 // Pin keeps a Direct flow on the node that serves it.
 type Pin struct {
-	Protocol        Protocol
+	Protocol        model.Protocol
 	Client, Service netip.AddrPort
-	Node            MAC
+	Node            model.MAC
 }

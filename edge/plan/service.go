@@ -4,19 +4,21 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // planService follows the Kubernetes Service API.
-func (p *Planner) planService(result *outcome, service *Service) {
+func (p *Planner) planService(result *outcome, service *model.Service) {
 	if !p.config.ServiceProxy && !p.site.reachable {
 		return
 	}
 	if service.Invalid != "" {
-		result.report(ReasonInvalid, false, "%s", service.Invalid)
+		result.report(model.ReasonInvalid, false, "%s", service.Invalid)
 	}
-	readyHere := map[Family]map[netip.Addr]bool{}
+	readyHere := map[model.Family]map[netip.Addr]bool{}
 	for _, clusterIP := range service.ClusterIPs {
-		family := FamilyOf(clusterIP)
+		family := model.FamilyOf(clusterIP)
 		if !p.hasFamily(result, family) {
 			continue
 		}
@@ -26,7 +28,7 @@ func (p *Planner) planService(result *outcome, service *Service) {
 			if service.Affinity != 0 {
 				base.AffinityGroup = fmt.Sprintf("%s:%d/%s", result.owner, port.Port, port.Protocol)
 			}
-			if port.Protocol == UDP {
+			if port.Protocol == model.UDP {
 				base.Live = addrPorts(serving(all))
 			}
 			p.planClusterIP(result, service, base, all)
@@ -39,31 +41,31 @@ func (p *Planner) planService(result *outcome, service *Service) {
 					readyHere[family] = map[netip.Addr]bool{}
 				}
 				for _, c := range p.local(all) {
-					if c.state == Ready {
+					if c.state == model.Ready {
 						readyHere[family][c.Addr()] = true
 					}
 				}
-				result.healthPort = HealthPort{service.HealthCheckNodePort, max(len(readyHere[IPv4]), len(readyHere[IPv6]))}
+				result.healthPort = HealthPort{service.HealthCheckNodePort, max(len(readyHere[model.IPv4]), len(readyHere[model.IPv6]))}
 			}
 		}
 	}
 }
 
-func (p *Planner) hasFamily(result *outcome, family Family) bool {
+func (p *Planner) hasFamily(result *outcome, family model.Family) bool {
 	has := slices.Contains(p.config.Families, family)
 	if !has {
 		// No pod of that family can run here, so only an edge holds an EdgeService up.
-		blocking := p.site.edge || result.owner.Kind == KindService
-		if gap, found := p.config.Lacks.Of(family, FeatureFamily); found {
-			result.report(ReasonFamilyMissing, blocking, "node %s: %s; provide that and restart the agent", p.config.Node, gap)
+		blocking := p.site.edge || result.owner.Kind == model.KindService
+		if gap, found := p.config.Lacks.Of(family, model.FeatureFamily); found {
+			result.report(model.ReasonFamilyMissing, blocking, "node %s: %s; provide that and restart the agent", p.config.Node, gap)
 		} else {
-			result.report(ReasonFamilyMissing, blocking, "the kernel of node %s has no %s; enable it there", p.config.Node, family)
+			result.report(model.ReasonFamilyMissing, blocking, "the kernel of node %s has no %s; enable it there", p.config.Node, family)
 		}
 	}
 	return has
 }
 
-func (p *Planner) planClusterIP(result *outcome, service *Service, frontend Frontend, all []candidate) {
+func (p *Planner) planClusterIP(result *outcome, service *model.Service, frontend Frontend, all []candidate) {
 	chosen := p.nearest(all)
 	if service.InternalLocal {
 		frontend.DropUnserved = len(chosen) > 0
@@ -74,8 +76,8 @@ func (p *Planner) planClusterIP(result *outcome, service *Service, frontend Fron
 
 	// A Service that is kept to its node is not offered outside the cluster.
 	offered := p.site.reachable && covers(p.serviceRanges, frontend.Address)
-	if cause := p.tunnelLacks(FamilyOf(frontend.Address)); offered && cause != "" {
-		result.report(ReasonFamilyMissing, false, "node %s cannot keep the addresses of outside clients: %s", p.config.Node, cause)
+	if cause := p.tunnelLacks(model.FamilyOf(frontend.Address)); offered && cause != "" {
+		result.report(model.ReasonFamilyMissing, false, "node %s cannot keep the addresses of outside clients: %s", p.config.Node, cause)
 	} else if offered {
 		var placed []candidate
 		if !service.InternalLocal {
@@ -94,7 +96,7 @@ func (p *Planner) planClusterIP(result *outcome, service *Service, frontend Fron
 	}
 }
 
-func (p *Planner) planExternal(result *outcome, service *Service, port ServicePort, base Frontend, all []candidate) {
+func (p *Planner) planExternal(result *outcome, service *model.Service, port model.ServicePort, base Frontend, all []candidate) {
 	if port.NodePort == 0 && len(service.ExternalIPs) == 0 && len(service.LoadBalancerIPs) == 0 {
 		return
 	}
@@ -105,10 +107,10 @@ func (p *Planner) planExternal(result *outcome, service *Service, port ServicePo
 		base.Outside = p.pick(SourceKeep, fittest(p.local(all)), nil)
 		base.DropUnserved = len(anywhere) > 0
 	}
-	family := FamilyOf(base.Address)
+	family := model.FamilyOf(base.Address)
 	add := func(addresses []netip.Addr, number uint16, rank rank) {
 		for _, address := range addresses {
-			if FamilyOf(address) != family {
+			if model.FamilyOf(address) != family {
 				continue
 			}
 			frontend := base
@@ -131,7 +133,7 @@ func (p *Planner) restrict(frontend *Frontend, ranges []netip.Prefix) {
 	if len(ranges) == 0 {
 		return
 	}
-	family := FamilyOf(frontend.Address)
+	family := model.FamilyOf(frontend.Address)
 	ranges = PrefixesOf(ranges, family)
 	// A node that holds the address itself sends from it.
 	if covers(ranges, ofFamily(p.site.addresses, family)) {

@@ -5,33 +5,34 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
-func hinted(endpoint plan.Endpoint, zone string, nodes ...plan.NodeName) plan.Endpoint {
-	endpoint.Hints = &plan.Hints{Zones: []string{zone}, Nodes: nodes}
+func hinted(endpoint model.Endpoint, zone string, nodes ...model.NodeName) model.Endpoint {
+	endpoint.Hints = &model.Hints{Zones: []string{zone}, Nodes: nodes}
 	return endpoint
 }
 
 func TestClusterIPChoosesEndpoints(t *testing.T) {
 	here, there := ready("worker1", 1), ready("worker2", 1)
-	leaving := pod("worker1", 2, plan.Terminating)
+	leaving := pod("worker1", 2, model.Terminating)
 	for title, row := range map[string]struct {
-		endpoints []plan.Endpoint
+		endpoints []model.Endpoint
 		local     bool
 		want      string
 		drop      bool
 	}{
-		"all that are ready":              {endpoints: []plan.Endpoint{there, here, leaving, pod("worker2", 2, plan.NotReady)}, want: "cluster 11.1 12.1"},
-		"terminating as a last resort":    {endpoints: []plan.Endpoint{leaving, pod("worker2", 2, plan.NotReady)}, want: "cluster 11.2"},
+		"all that are ready":              {endpoints: []model.Endpoint{there, here, leaving, pod("worker2", 2, model.NotReady)}, want: "cluster 11.1 12.1"},
+		"terminating as a last resort":    {endpoints: []model.Endpoint{leaving, pod("worker2", 2, model.NotReady)}, want: "cluster 11.2"},
 		"none":                            {want: "none"},
-		"a pod listed twice counts once":  {endpoints: []plan.Endpoint{pod("worker1", 1, plan.NotReady), here, here}, want: "cluster 11.1"},
-		"zone hints":                      {endpoints: []plan.Endpoint{hinted(here, "west"), hinted(there, "east")}, want: "cluster 12.1"},
-		"hints on only some are ignored":  {endpoints: []plan.Endpoint{here, hinted(there, "east")}, want: "cluster 11.1 12.1"},
-		"hints for no one here":           {endpoints: []plan.Endpoint{hinted(here, "west"), hinted(there, "west")}, want: "cluster 11.1 12.1"},
-		"node hints before zone hints":    {endpoints: []plan.Endpoint{hinted(here, "east", "worker1"), hinted(there, "east", "worker2")}, want: "cluster 11.1"},
-		"local, terminating before afar":  {endpoints: []plan.Endpoint{leaving, there}, local: true, want: "cluster 11.2", drop: true},
-		"local with none here is dropped": {endpoints: []plan.Endpoint{there}, local: true, want: "none", drop: true},
+		"a pod listed twice counts once":  {endpoints: []model.Endpoint{pod("worker1", 1, model.NotReady), here, here}, want: "cluster 11.1"},
+		"zone hints":                      {endpoints: []model.Endpoint{hinted(here, "west"), hinted(there, "east")}, want: "cluster 12.1"},
+		"hints on only some are ignored":  {endpoints: []model.Endpoint{here, hinted(there, "east")}, want: "cluster 11.1 12.1"},
+		"hints for no one here":           {endpoints: []model.Endpoint{hinted(here, "west"), hinted(there, "west")}, want: "cluster 11.1 12.1"},
+		"node hints before zone hints":    {endpoints: []model.Endpoint{hinted(here, "east", "worker1"), hinted(there, "east", "worker2")}, want: "cluster 11.1"},
+		"local, terminating before afar":  {endpoints: []model.Endpoint{leaving, there}, local: true, want: "cluster 11.2", drop: true},
+		"local with none here is dropped": {endpoints: []model.Endpoint{there}, local: true, want: "none", drop: true},
 		"local with none at all refuses":  {local: true, want: "none"},
 	} {
 		t.Run(title, func(t *testing.T) {
@@ -90,9 +91,9 @@ func TestMarks(t *testing.T) {
 	for _, row := range []struct {
 		mask  uint32
 		bit   int
-		edges plan.EdgeID
+		edges model.EdgeID
 	}{{0x3f, 6, 62}, {0xff000000, 0, 254}, {0x30, 31, 2}, {0x3f, 5, 0}, {0x3f, 32, 0}, {0x3f, -1, 0}, {0x5, 6, 0}, {0, 6, 0}, {0x1ff, 20, 0}} {
-		marks, err := plan.NewMarks(row.mask, row.bit)
+		marks, err := model.NewMarks(row.mask, row.bit)
 		if (err != nil) != (row.edges == 0) {
 			t.Errorf("mask %#x, bit %d: error %v", row.mask, row.bit, err)
 		} else if err == nil && (marks.MaxEdgeID() != row.edges || marks.Return(row.edges)&^row.mask != 0 || marks.Return(row.edges) == marks.Steer()) {

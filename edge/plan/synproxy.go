@@ -1,7 +1,9 @@
 package plan
 
+import "github.com/edgelb/edgelb/edge/model"
+
 // ReasonSYNProxyOwnPods is given by an edge that holds pods of a service with a SYN proxy.
-const ReasonSYNProxyOwnPods Reason = "SYNProxySkipsOwnPods"
+const ReasonSYNProxyOwnPods model.Reason = "SYNProxySkipsOwnPods"
 
 // behindSYNProxy returns the candidates for this edge, and whether it may proxy for them. The
 // proxy's SYN is the node's own packet, which network policy lets through to the node's pods.

@@ -4,15 +4,17 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // apiService has the API servers as its endpoints.
-var apiService = ObjectName{"default", "kubernetes"}
+var apiService = model.ObjectName{Namespace: "default", Name: "kubernetes"}
 
 // vital are the addresses without which a node is lost to the cluster. The operator
 // gives out none of them, but a stored status or a Service's externalIPs may name any.
 type vital struct {
-	nodes map[netip.Addr]NodeName
+	nodes map[netip.Addr]model.NodeName
 	// apiServers are the endpoints of apiService; dialled is where this agent connects to.
 	apiServers, dialled []netip.AddrPort
 }
@@ -42,7 +44,7 @@ func (p *Planner) updateAPIServers() {
 }
 
 func (p *Planner) updateNodeAddresses() {
-	p.vital.nodes = map[netip.Addr]NodeName{}
+	p.vital.nodes = map[netip.Addr]model.NodeName{}
 	for _, name := range slices.Sorted(maps.Keys(p.nodes)) {
 		for _, address := range p.nodes[name].Addresses {
 			p.vital.nodes[address] = name
@@ -75,7 +77,7 @@ func (p *Planner) vitalUse(c claim) string {
 		return "an address of Node " + string(node)
 	}
 	diverts := func(to netip.AddrPort) bool {
-		return to.Addr() == c.Address && (whole || PortRange{c.Protocol, c.Port, c.EndPort}.hasTCP(to.Port()) && !p.leadsToAPIServer(c.Frontend))
+		return to.Addr() == c.Address && (whole || model.PortRange{Protocol: c.Protocol, Port: c.Port, EndPort: c.EndPort}.HasTCP(to.Port()) && !p.leadsToAPIServer(c.Frontend))
 	}
 	switch {
 	case c.rank == rankClusterIP:
@@ -88,25 +90,17 @@ func (p *Planner) vitalUse(c claim) string {
 	return ""
 }
 
-func (r PortRange) hasTCP(port uint16) bool {
-	return r.Protocol == TCP && r.Port <= port && port <= max(r.Port, r.EndPort)
-}
-
 func (p *Planner) leadsToAPIServer(f *Frontend) bool {
-	return f.Outside != nil && !slices.ContainsFunc(f.Outside.Endpoints, func(t Target) bool { return !slices.Contains(p.vital.apiServers, t.AddrPort) })
+	return f.Outside != nil && !slices.ContainsFunc(f.Outside.Endpoints, func(t WeightedEndpoint) bool { return !slices.Contains(p.vital.apiServers, t.AddrPort) })
 }
 
 // fronts reports whether an EdgeService is itself the way to the API server.
 func (p *Planner) fronts(to netip.AddrPort) bool {
 	for owner, service := range p.edgeServices {
 		job := edgeJob{Planner: p, result: &outcome{owner: owner}, service: service}
-		if service.holds(to) && slices.ContainsFunc(job.ports(), func(port EdgePort) bool { return port.hasTCP(to.Port()) }) {
+		if service.Holds(to) && slices.ContainsFunc(job.ports(), func(port model.EdgePort) bool { return port.HasTCP(to.Port()) }) {
 			return true
 		}
 	}
 	return false
-}
-
-func (s *EdgeService) holds(to netip.AddrPort) bool {
-	return s != nil && slices.ContainsFunc(s.Addresses, func(a Allocation) bool { return a.Address == to.Addr() })
 }

@@ -4,10 +4,12 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 const (
-	// maxSlots bounds the sum of a Pick's weights, unless it has more endpoints
+	// maxSlots bounds the sum of an EndpointSet's weights, unless it has more endpoints
 	// than that. A back end may spend a map element on each unit of weight.
 	maxSlots = 16384
 	// shareTolerance is how far rounding may move a backend's share, relative to it.
@@ -18,7 +20,7 @@ const (
 
 // weigh gives each candidate a small whole weight, such that each backend's
 // candidates together get the backend's share. All shares must be above zero.
-func weigh(chosen []candidate, backends []Backend) []uint16 {
+func weigh(chosen []candidate, backends []model.Backend) []uint16 {
 	if len(chosen) == 0 {
 		return nil
 	}
@@ -54,7 +56,7 @@ func weigh(chosen []candidate, backends []Backend) []uint16 {
 
 // nextHops adds up the weights by node, scaled to what the kernel takes.
 func nextHops(chosen []candidate, weights []uint16) []NextHop {
-	sums := map[NodeName]int{}
+	sums := map[model.NodeName]int{}
 	largest := 0
 	for i, c := range chosen {
 		sums[c.node] += int(weights[i])

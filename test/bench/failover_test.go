@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/flows/conntrack"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/conntrack"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
@@ -141,9 +141,9 @@ func makeFlows(b *testing.B, edge *lab.Host, service, pod netip.AddrPort, count 
 	for i := range count {
 		client := netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 51, 100, byte(100 + i%100)}), uint16(1024+i/100))
 		batch.Create(&conntrack.Entry{
-			Original: conntrack.Tuple{Protocol: plan.TCP, Source: client, Destination: service},
-			Reply:    conntrack.Tuple{Protocol: plan.TCP, Source: pod, Destination: client},
-			Mark:     plan.DefaultMarkMask, Status: conntrack.SeenReply | conntrack.Assured, Timeout: time.Hour,
+			Original: conntrack.Tuple{Protocol: model.TCP, Source: client, Destination: service},
+			Reply:    conntrack.Tuple{Protocol: model.TCP, Source: pod, Destination: client},
+			Mark:     model.DefaultMarkMask, Status: conntrack.SeenReply | conntrack.Assured, Timeout: time.Hour,
 			State: conntrack.Established, Flags: [2]conntrack.TCPFlags{conntrack.WindowScale | conntrack.SentACK},
 		})
 	}

@@ -27,11 +27,11 @@ func describeMachine(t *testing.T) string {
 		}
 		return regexp.MustCompile(`\d+(\.\d+)+( \(nf_tables\)| \(legacy\))?`).FindString(string(out))
 	}
-	model := runtime.GOARCH
+	cpu := runtime.GOARCH
 	if match := regexp.MustCompile(`model name\s*: (.*)`).FindStringSubmatch(readProc("/proc/cpuinfo")); match != nil {
-		model = match[1]
+		cpu = match[1]
 	}
-	return fmt.Sprintf("%d cores of %s, Linux %s, nft %s, iptables %s, kube-proxy %s, HAProxy %s.", runtime.NumCPU(), model,
+	return fmt.Sprintf("%d cores of %s, Linux %s, nft %s, iptables %s, kube-proxy %s, HAProxy %s.", runtime.NumCPU(), cpu,
 		version("uname", "-r"), version("nft", "--version"), version("iptables", "--version"), version("kube-proxy", "--version"), version("haproxy", "-v"))
 }
 

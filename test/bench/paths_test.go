@@ -9,7 +9,7 @@ import (
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/bench/load"
 	"github.com/edgelb/edgelb/test/bench/report"
 	"github.com/edgelb/edgelb/test/lab"
@@ -131,7 +131,7 @@ func (p path) await(t *testing.T, client *lab.Host, limit time.Duration) {
 // tunnelledPackets is 0 on a node without the tunnel.
 func tunnelledPackets(node *lab.Host) (count int) {
 	_ = node.Do(func() error {
-		link, err := netlink.LinkByName(plan.TunnelDevice)
+		link, err := netlink.LinkByName(model.TunnelDevice)
 		if err == nil {
 			count = int(link.Attrs().Statistics.TxPackets)
 		}

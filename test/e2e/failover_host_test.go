@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
@@ -109,12 +109,12 @@ func (s *failoverScene) removedRoutes(t *testing.T) {
 	s.load.ForgetDatagrams(s.podsOn(worker)...)
 	removeRoutes(t, edge)
 	removeRoutes(t, worker)
-	worker.Sysctl(t, "net.ipv4.conf."+plan.TunnelDevice+".rp_filter=1")
+	worker.Sysctl(t, "net.ipv4.conf."+model.TunnelDevice+".rp_filter=1")
 	awaitHostState(t, edge, edgeState)
 	awaitHostState(t, worker, workerState)
 	s.whole(t)
 
-	edge.IP(t, "link delete "+plan.TunnelDevice)
+	edge.IP(t, "link delete "+model.TunnelDevice)
 	awaitHostState(t, edge, edgeState)
 	s.awaitRoutes(t, s.Edges()...)
 	s.whole(t)

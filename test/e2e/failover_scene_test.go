@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
@@ -261,7 +261,7 @@ func (s *failoverScene) isolateFromNodes(t *testing.T, node *lab.Host) (undo fun
 	var fromOthers []string
 	for _, other := range s.Nodes() {
 		if other != node {
-			fromOthers = append(fromOthers, "ip saddr "+other.V4.String(), "ether saddr "+plan.NodeName(other.Name).MAC().String())
+			fromOthers = append(fromOthers, "ip saddr "+other.V4.String(), "ether saddr "+model.NodeName(other.Name).MAC().String())
 		}
 	}
 	return dropOnArrival(t, node, fromOthers...) // so it answers no probe either

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
@@ -159,7 +159,7 @@ func (s *failoverScene) changeTransport(t *testing.T) {
 	}
 	for _, node := range changing {
 		lab.Eventually(t, node.Name+" has removed the device that no node uses", func() error {
-			if links := node.Run(t, "ip", "-brief", "link"); strings.Contains(links, plan.NativeDevice) {
+			if links := node.Run(t, "ip", "-brief", "link"); strings.Contains(links, model.NativeDevice) {
 				return errors.New(links)
 			}
 			return nil

@@ -1,0 +1,98 @@
+package iptables
+
+import (
+	"fmt"
+	"hash/crc32"
+	"math"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/bpf"
+
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// certain is probability 1 as the statistic match stores it.
+const certain = 1 << 31
+
+// pick returns rules that mark a flow and translate it to one of the endpoints.
+// Each takes its endpoint's share of the flows that the rules before it left.
+func (f frontendRules) pick(pick *plan.EndpointSet) []string {
+	protocol := "-p " + f.Protocol.String()
+	rules := []string{"-j " + sourceChains[pick.Source]}
+	var remaining uint64
+	for _, target := range pick.Endpoints {
+		remaining += uint64(target.Weight)
+		if f.Affinity > 0 {
+			seconds := int(math.Ceil(f.Affinity.Seconds()))
+			rules = append(rules, rule(protocol, f.recent(fmt.Sprintf("--update --seconds %d --reap", seconds), target), translateTo(target)))
+		}
+	}
+	for _, target := range pick.Endpoints {
+		chance := uint32(certain * uint64(target.Weight) / remaining)
+		remaining -= uint64(target.Weight)
+		var choose, remember string
+		switch {
+		case remaining == 0:
+		case f.Affinity > 0 && pick.Source == plan.SourceSteer:
+			// The router spreads one source over all edges, which share no memory.
+			choose = hashOfSource(f.family, f.hashSeed^crc32.ChecksumIEEE(target.Addr().AsSlice()), chance)
+		default:
+			choose = "-m statistic --mode random --probability " + strconv.FormatFloat(float64(chance)/certain, 'f', 11, 64)
+		}
+		if f.Affinity > 0 {
+			remember = f.recent("--set", target)
+		}
+		rules = append(rules, rule(protocol, choose, remember, translateTo(target)))
+	}
+	return rules
+}
+
+func translateTo(target plan.WeightedEndpoint) string {
+	if target.Port() == 0 {
+		return "-j DNAT --to-destination " + target.Addr().String()
+	}
+	return "-j DNAT --to-destination " + target.String()
+}
+
+// recent uses the list of an endpoint's sources. The kernel frees a list with
+// the last rule that names it, so a removed endpoint is forgotten.
+func (f frontendRules) recent(operation string, target plan.WeightedEndpoint) string {
+	return rule("-m recent", operation,
+		"--name", hashedName("EP", f.AffinityGroup+" "+target.String()),
+		"--mask", byFamily(f.family, "255.255.255.255", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff"), "--rsource")
+}
+
+// hashOfSource matches chance in 2^31 of all source addresses, the same ones on every node.
+func hashOfSource(family model.Family, salt, chance uint32) string {
+	var program []bpf.RawInstruction
+	emit := func(instructions ...bpf.Instruction) {
+		for _, instruction := range instructions {
+			assembled, _ := instruction.Assemble() // fails only for operands that are not used here
+			program = append(program, assembled)
+		}
+	}
+	// stir spreads every bit of A over all of A.
+	stir := func(multiplier uint32) {
+		emit(bpf.ALUOpConstant{Op: bpf.ALUOpMul, Val: multiplier}, bpf.TAX{},
+			bpf.ALUOpConstant{Op: bpf.ALUOpShiftRight, Val: 15}, bpf.ALUOpX{Op: bpf.ALUOpXor})
+	}
+	emit(bpf.LoadConstant{Dst: bpf.RegA, Val: salt})
+	for _, offset := range byFamily(family, []uint32{12}, []uint32{8, 12, 16, 20}) {
+		emit(bpf.TAX{}, bpf.LoadAbsolute{Off: offset, Size: 4}, bpf.ALUOpX{Op: bpf.ALUOpXor})
+		stir(0x9e3779b1)
+	}
+	stir(0x85ebca6b)
+	stir(0xc2b2ae35)
+	emit(bpf.ALUOpConstant{Op: bpf.ALUOpShiftRight, Val: 1},
+		bpf.JumpIf{Cond: bpf.JumpGreaterOrEqual, Val: chance, SkipTrue: 1},
+		bpf.RetConstant{Val: 1}, bpf.RetConstant{Val: 0})
+
+	var text strings.Builder
+	fmt.Fprintf(&text, `-m bpf --bytecode "%d`, len(program))
+	for _, i := range program {
+		fmt.Fprintf(&text, ",%d %d %d %d", i.Op, i.Jt, i.Jf, i.K)
+	}
+	return text.String() + `"`
+}

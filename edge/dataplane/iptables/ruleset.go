@@ -1,0 +1,193 @@
+package iptables
+
+import (
+	"strings"
+
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// chainSet holds chains and remembers which have changed. A chain's body is
+// its rules, each ended by a newline.
+type chainSet struct {
+	bodies map[chainID]string
+	before map[chainID]*string // nil: the chain did not exist
+}
+
+func (c *chainSet) set(id chainID, rules []string) {
+	c.remember(id)
+	c.bodies[id] = body(rules)
+}
+
+func (c *chainSet) remove(id chainID) {
+	c.remember(id)
+	delete(c.bodies, id)
+}
+
+func (c *chainSet) remember(id chainID) {
+	if _, known := c.before[id]; known || c.before == nil {
+		return
+	}
+	c.before[id] = nil
+	if old, exists := c.bodies[id]; exists {
+		c.before[id] = &old
+	}
+}
+
+// takeChanges returns the edit that makes the changes since the last call.
+func (c *chainSet) takeChanges() edit {
+	changes := edit{}
+	for id, old := range c.before {
+		switch now, exists := c.bodies[id]; {
+		case exists && (old == nil || *old != now):
+			changes.write(id, now)
+		case !exists && old != nil:
+			changes.delete(id)
+		}
+	}
+	c.before = map[chainID]*string{}
+	return changes
+}
+
+func body(rules []string) string {
+	if len(rules) == 0 {
+		return ""
+	}
+	return strings.Join(rules, "\n") + "\n"
+}
+
+// share is what the host or one frontend adds to a ruleset.
+type share struct {
+	chains map[chainID][]string
+	leaves []leaf
+}
+
+func newShare() *share { return &share{chains: map[chainID][]string{}} }
+
+// chain appends to a chain, which exists from then on, and returns a jump to it.
+func (s *share) chain(t table, name string, rules ...string) (jump string) {
+	id := chainID{t, name}
+	s.chains[id] = append(s.chains[id], rules...)
+	return "-j " + name
+}
+
+func (s *share) leaf(leaves ...leaf) { s.leaves = append(s.leaves, leaves...) }
+
+// scope is all of the host that a frontend's rules depend on.
+type scope struct {
+	family   model.Family
+	mss      int
+	hashSeed uint32
+	marks    model.Marks
+}
+
+func scopeOf(host *plan.Host, family model.Family) scope {
+	return scope{family, mssOf(host, family), host.HashSeed, host.Marks}
+}
+
+// ruleset is the chains that one family should have.
+type ruleset struct {
+	scope  scope
+	chains chainSet
+	// sharers counts a chain's owners beyond the first. Shared chains are named for their content.
+	sharers  map[chainID]int
+	trees    map[*treeKind]*tree
+	host     *share
+	measured map[plan.FrontendKey]struct{}
+}
+
+func newRuleset(rules *plan.Rules, family model.Family) *ruleset {
+	r := &ruleset{
+		scope:    scopeOf(&rules.Host, family),
+		chains:   chainSet{bodies: map[chainID]string{}},
+		sharers:  map[chainID]int{},
+		trees:    map[*treeKind]*tree{},
+		host:     hostShare(&rules.Host, family),
+		measured: map[plan.FrontendKey]struct{}{},
+	}
+	for _, kind := range treeKinds {
+		r.trees[kind] = newTree(kind, family)
+	}
+	r.add(r.host)
+	for _, frontend := range rules.Frontends {
+		r.replace(nil, frontend)
+	}
+	r.flush()
+	return r
+}
+
+// apply makes a change and returns the edit that does the same to the kernel.
+func (r *ruleset) apply(rules *plan.Rules, change plan.RulesChange) edit {
+	family := r.scope.family
+	if change.Host && r.scope != scopeOf(&rules.Host, family) {
+		old := r.chains.bodies
+		*r = *newRuleset(rules, family)
+		return chainEdit(old, r.chains.bodies)
+	}
+	if change.Host {
+		r.remove(r.host)
+		r.host = hostShare(&rules.Host, family)
+		r.add(r.host)
+	}
+	for _, frontend := range change.Frontends {
+		r.replace(frontend.Old, frontend.New)
+	}
+	return r.flush()
+}
+
+func (r *ruleset) replace(old, now *plan.Frontend) {
+	if old != nil && model.FamilyOf(old.Address) == r.scope.family {
+		r.remove(frontendShare(old, r.scope))
+		delete(r.measured, old.FrontendKey)
+	}
+	if now != nil && model.FamilyOf(now.Address) == r.scope.family {
+		r.add(frontendShare(now, r.scope))
+		if isMeasured(now) {
+			r.measured[now.FrontendKey] = struct{}{}
+		}
+	}
+}
+
+func (r *ruleset) add(s *share) {
+	for id, rules := range s.chains {
+		if _, exists := r.chains.bodies[id]; exists {
+			r.sharers[id]++
+		}
+		r.chains.set(id, rules)
+	}
+	for _, leaf := range s.leaves {
+		r.trees[leaf.kind].add(leaf.text)
+	}
+}
+
+func (r *ruleset) remove(s *share) {
+	for id := range s.chains {
+		if r.sharers[id]--; r.sharers[id] < 0 {
+			r.chains.remove(id)
+		}
+		if r.sharers[id] <= 0 {
+			delete(r.sharers, id)
+		}
+	}
+	for _, leaf := range s.leaves {
+		r.trees[leaf.kind].remove(leaf.text)
+	}
+}
+
+func (r *ruleset) flush() edit {
+	for _, tree := range r.trees {
+		tree.flush(&r.chains)
+	}
+	return r.chains.takeChanges()
+}
+
+// Render returns the rules as input for iptables-restore and ip6tables-restore.
+// It leaves out ForwardAccept's, which depend on the node's other rules.
+func Render(rules *plan.Rules) string {
+	var text strings.Builder
+	for _, family := range rules.Host.Families {
+		all := snapshot{}.repair(newRuleset(rules, family).chains.bodies, hooks)
+		text.WriteString("# " + programName(family) + "-restore --noflush\n" + all.script())
+	}
+	return text.String()
+}

@@ -1,0 +1,248 @@
+// Package nftables is the default back end. A service is only elements in a
+// few shared maps. Chains and sets are written by the nft program; elements go
+// over netlink, so that a change of endpoints starts no process.
+package nftables
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+	"sigs.k8s.io/knftables"
+
+	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// Backend implements dataplane.Backend and dataplane.Pinner.
+type Backend struct {
+	log     *slog.Logger
+	nft     *program
+	kernel  *socket
+	watcher *watcher
+	ruleset *ruleset
+	gaps    model.KernelGaps
+	pinning atomic.Bool
+}
+
+// New fails, with the reason, on a node that cannot run the back end. It leaves nothing behind.
+func New(ctx context.Context, log *slog.Logger) (*Backend, error) {
+	nft, err := openNFT(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{log: log, nft: nft}
+	if err := b.findGaps(ctx); err != nil {
+		return nil, err
+	}
+	if mayMisreadPorts() {
+		b.checkIPv6Pins(ctx)
+	}
+	if b.kernel, err = openSocket(); err != nil {
+		return nil, err
+	}
+	if b.watcher, err = newWatcher(b.kernel.port); err != nil {
+		return nil, errors.Join(err, b.kernel.close())
+	}
+	return b, nil
+}
+
+// Sync implements dataplane.Backend.
+func (b *Backend) Sync(ctx context.Context, rules *plan.Rules) (bool, error) {
+	// A rule is known by its comment, so one that was edited in place looks right.
+	edited := b.watcher.reset()
+	b.ruleset = nil // let the old one go before the new one is built
+	b.ruleset = newRuleset(rules, b.gaps)
+	for _, t := range b.ruleset.all {
+		if err := b.adopt(t, edited); err != nil {
+			return false, fmt.Errorf("read table %s %s: %w", t.family, TableName, err)
+		}
+	}
+	tx := b.grown()
+	if err := b.run(ctx, tx); err != nil {
+		if err := b.recreate(ctx, rules, tx, err); err != nil {
+			return false, err
+		}
+	}
+	wrote, err := b.finish(ctx, &rules.Host)
+	return wrote || tx.NumOperations() > 0, err
+}
+
+func (b *Backend) adopt(t *table, distrustRules bool) error {
+	found, err := b.kernel.inventory(t.protocol)
+	if err != nil {
+		return err
+	}
+	if distrustRules {
+		for name := range found.chains {
+			found.chains[name] = ""
+		}
+	}
+	t.believe(found)
+	for name, set := range t.sets {
+		if !found.sets[name] || set.dynamic {
+			continue
+		}
+		set.before = map[string]heldValue{}
+		matched := make(map[string]struct{}, len(set.elements))
+		err := b.kernel.dumpElements(t.protocol, set.setSpec, func(e dumpedElement) {
+			if held, wanted := set.elements[e.key]; wanted && held.value == e.value {
+				matched[e.key] = struct{}{}
+			} else {
+				set.before[e.key] = heldValue{e.value, 1}
+			}
+		})
+		if err != nil {
+			return err
+		}
+		for key := range set.elements {
+			_, same := matched[key]
+			if _, differs := set.before[key]; !same && !differs {
+				set.before[key] = heldValue{}
+			}
+		}
+	}
+	return nil
+}
+
+// recreate replaces the tables whole, if what they hold is all that stands in the way.
+func (b *Backend) recreate(ctx context.Context, rules *plan.Rules, failed *knftables.Transaction, cause error) error {
+	b.ruleset = newRuleset(rules, b.gaps)
+	tx, existing := b.nft.NewTransaction(), b.kernel.ownTables()
+	for _, t := range b.ruleset.all {
+		if t.wanted() || slices.Contains(existing, t.protocol) {
+			tx.Add(t.object())
+			tx.Delete(t.object())
+		}
+		t.grow(tx)
+	}
+	if !refused(b.nft.Check(ctx, failed)) || b.nft.Check(ctx, tx) != nil {
+		return cause
+	}
+	b.log.Warn("replacing edgelb's nftables tables, which could not be mended in place", "cause", cause)
+	return b.run(ctx, tx)
+}
+
+// Apply implements dataplane.Backend.
+func (b *Backend) Apply(ctx context.Context, rules *plan.Rules, change plan.RulesChange) error {
+	for _, frontend := range change.Frontends {
+		b.ruleset.hold(frontend.Old, -1)
+	}
+	for _, frontend := range change.Frontends {
+		b.ruleset.hold(frontend.New, 1)
+	}
+	for _, t := range b.ruleset.all {
+		t.baseStale = t.baseStale || change.Host
+	}
+	b.ruleset.refreshBase(&rules.Host)
+	if err := b.run(ctx, b.grown()); err != nil {
+		return err
+	}
+	_, err := b.finish(ctx, &rules.Host)
+	return err
+}
+
+func (b *Backend) grown() *knftables.Transaction {
+	tx := b.nft.NewTransaction()
+	for _, t := range b.ruleset.all {
+		t.grow(tx)
+	}
+	return tx
+}
+
+// finish changes all elements at once, which is when traffic sees the change,
+// and then removes the chains and sets that they no longer need.
+func (b *Backend) finish(ctx context.Context, host *plan.Host) (wrote bool, err error) {
+	var batch batch
+	for _, t := range b.ruleset.all {
+		if gone, added := t.elementChanges(); t.wanted() {
+			batch.elements(unix.NFT_MSG_DELSETELEM, t.protocol, gone, 0)
+			batch.elements(unix.NFT_MSG_NEWSETELEM, t.protocol, added, 0)
+		}
+	}
+	wrote = !batch.empty()
+	if err := b.kernel.commit(&batch); err != nil {
+		return false, fmt.Errorf("write nftables elements: %w", err)
+	}
+	tx := b.nft.NewTransaction()
+	for _, t := range b.ruleset.all {
+		t.prune()
+		t.refreshBase(host)
+		t.prune()
+		t.grow(tx)
+		t.elementChanges() // the base has the same elements as before
+		t.shrink(tx)
+	}
+	b.pinning.Store(b.ruleset.egress.has(reportedPins))
+	return wrote || tx.NumOperations() > 0, b.run(ctx, tx)
+}
+
+func (b *Backend) run(ctx context.Context, tx *knftables.Transaction) error {
+	if tx.NumOperations() == 0 {
+		return nil
+	}
+	if err := b.watcher.expectOne(func() error { return b.nft.Run(ctx, tx) }); err != nil {
+		return fmt.Errorf("nft: %w", err)
+	}
+	return nil
+}
+
+// Drifted implements dataplane.Backend.
+func (b *Backend) Drifted(context.Context) (bool, error) { return b.watcher.drifted(), nil }
+
+// Counters implements dataplane.Backend.
+func (b *Backend) Counters(context.Context) (map[plan.FrontendKey]dataplane.Counters, error) {
+	all := map[plan.FrontendKey]dataplane.Counters{}
+	if b.ruleset == nil {
+		return all, nil
+	}
+	for family, t := range b.ruleset.byFamily {
+		d := dialects[family]
+		for set, store := range map[portSet]func(*dataplane.Counters, dumpedElement){
+			d.connections: func(c *dataplane.Counters, e dumpedElement) { c.Connections = e.packets },
+			d.incoming:    func(c *dataplane.Counters, e dumpedElement) { c.PacketsIn, c.BytesIn = e.packets, e.bytes },
+			d.outgoing:    func(c *dataplane.Counters, e dumpedElement) { c.PacketsOut, c.BytesOut = e.packets, e.bytes },
+			d.rateDrops:   func(c *dataplane.Counters, e dumpedElement) { c.RateDrops = e.packets },
+			d.excessDrops: func(c *dataplane.Counters, e dumpedElement) { c.ExcessDrops = e.packets },
+		} {
+			for _, half := range []*setSpec{set.single, set.ranged} {
+				if !t.has(half) {
+					continue
+				}
+				err := b.kernel.dumpElements(t.protocol, half, func(e dumpedElement) {
+					key := frontendKeyOf(d.address, e.key)
+					counters := all[key]
+					store(&counters, e)
+					all[key] = counters
+				})
+				if err != nil {
+					return nil, fmt.Errorf("read %s: %w", half.name, err)
+				}
+			}
+		}
+	}
+	return all, nil
+}
+
+// Close implements dataplane.Backend.
+func (b *Backend) Close() error { return errors.Join(b.watcher.close(), b.kernel.close()) }
+
+// Cleanup removes edgelb's tables. It needs no nft program.
+func Cleanup() error {
+	kernel, err := openSocket()
+	if errors.Is(err, unix.EPROTONOSUPPORT) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var batch batch
+	for _, protocol := range kernel.ownTables() {
+		batch.deleteTable(protocol)
+	}
+	return errors.Join(kernel.commit(&batch), kernel.close())
+}

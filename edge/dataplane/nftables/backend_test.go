@@ -1,0 +1,187 @@
+package nftables
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/test/isolate"
+)
+
+func TestMain(m *testing.M) { isolate.Main(m) }
+
+var services = map[model.Family]netip.Addr{model.IPv4: netip.MustParseAddr("203.0.113.1"), model.IPv6: netip.MustParseAddr("2001:db8:100::1")}
+
+// everyFeature returns the rules of an edge that uses all that the back end has.
+func everyFeature() *plan.Rules {
+	marks, _ := model.NewMarks(model.DefaultMarkMask, model.DefaultMasqueradeBit)
+	pods := []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24"), netip.MustParsePrefix("fd00:1::/64")}
+	rules := &plan.Rules{Frontends: map[plan.FrontendKey]*plan.Frontend{}, Host: plan.Host{
+		Name: "edge1", Marks: marks, HashSeed: 7, Families: []model.Family{model.IPv4, model.IPv6}, LocalPods: pods, PinFlows: true, EgressHook: true,
+		Tunnel: &plan.Tunnel{
+			Address: netip.MustParseAddr("10.0.1.10"), Port: 8479, MTU: 1450, Edge: true, Cluster: pods,
+			Nodes: []plan.RemoteNode{{Name: "edge2", ID: 2, Underlay: netip.MustParseAddr("10.0.2.10")}},
+		},
+	}}
+	for family, address := range services {
+		pod := plan.PrefixesOf(pods, family)[0].Addr().Next()
+		pick := func(source plan.SourcePolicy, port uint16) *plan.EndpointSet {
+			return &plan.EndpointSet{Source: source, Endpoints: []plan.WeightedEndpoint{
+				{AddrPort: netip.AddrPortFrom(pod, port), Weight: 3, Local: true}, {AddrPort: netip.AddrPortFrom(pod.Next(), port), Weight: 1},
+			}}
+		}
+		spread := &plan.ECMP{Nodes: []plan.NextHop{{Node: "edge2", Weight: 2}, {Node: "worker1", Weight: 1}}, Live: []model.NodeName{"edge2", "worker1"}}
+		limits, sources := model.Limits{NewPerSecond: 5, Open: 9, SYNProxy: true}, plan.PrefixesOf(pods, family)
+		for i, frontend := range []plan.Frontend{
+			{ECMP: spread, FromEdge: pick(plan.SourceKeep, 53), Affinity: time.Hour},
+			{ECMP: spread, FromEdge: pick(plan.SourceKeep, 53), Stateless: true},
+			{Outside: pick(plan.SourceSteer, 80), Inside: pick(plan.SourceCluster, 80), Limits: limits, Restricted: true, SourceRanges: sources},
+			{Outside: pick(plan.SourceSteer, 80), Affinity: time.Hour, Hosted: []netip.AddrPort{netip.AddrPortFrom(pod, 80)}},
+			{Outside: pick(plan.SourceMasquerade, 0), EndPort: 2000, Limits: limits, Restricted: true, SourceRanges: sources, Hosted: []netip.AddrPort{netip.AddrPortFrom(pod, 0)}},
+			{DropUnserved: true},
+		} {
+			frontend.FrontendKey = plan.FrontendKey{Address: address, Protocol: model.TCP, Port: 1000}
+			if frontend.ECMP != nil {
+				frontend.Protocol = model.UDP
+			}
+			frontend.Exclusive, frontend.Announced, frontend.AffinityGroup = true, true, fmt.Sprint(`"; flush ruleset # `, i)
+			rules.Frontends[frontend.FrontendKey], address = &frontend, address.Next()
+		}
+	}
+	return rules
+}
+
+func run(t *testing.T, input string, argv ...string) string {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
+	command.Stdin = strings.NewReader(input)
+	output, err := command.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", argv, err, output)
+	}
+	return string(output)
+}
+
+func start(t *testing.T) (*Backend, *plan.Rules) {
+	t.Helper()
+	run(t, "link add edgelb0 type veth peer name edgelb-out\nlink set edgelb0 arp off up\nlink set edgelb-out up\n", "ip", "-batch", "-")
+	backend, err := New(t.Context(), slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		for _, err := range []error{backend.Close(), Cleanup(), exec.Command("ip", "link", "delete", "edgelb0").Run()} {
+			if err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	rules := everyFeature()
+	mustSync(t, backend, rules)
+	return backend, rules
+}
+
+func mustSync(t *testing.T, backend *Backend, rules *plan.Rules) (wrote bool) {
+	t.Helper()
+	wrote, err := backend.Sync(t.Context(), rules)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return wrote
+}
+
+var listingNoise = regexp.MustCompile(`counter( packets \d+ bytes \d+)?|elements = |[{},]`)
+
+// listing returns the ruleset's words, sorted, since the order of chains and elements means nothing.
+func listing(t *testing.T) []string {
+	t.Helper()
+	return slices.Sorted(strings.FieldsSeq(listingNoise.ReplaceAllString(run(t, "", "nft", "list", "ruleset"), " ")))
+}
+
+func TestTheHostCanReloadWhatItListsAndWhatIsRendered(t *testing.T) {
+	_, rules := start(t)
+	want := listing(t)
+	for title, script := range map[string]string{"listed": run(t, "", "nft", "list", "ruleset"), "rendered": Render(rules)} {
+		run(t, "flush ruleset\n"+script, "nft", "-f", "-")
+		if diff := cmp.Diff(want, listing(t)); diff != "" {
+			t.Errorf("%s (-written +reloaded):\n%s", title, diff)
+		}
+	}
+}
+
+func TestDriftIsNoticedAndRepaired(t *testing.T) {
+	backend, rules := start(t)
+	want := listing(t)
+	run(t, "add table ip neighbour\nadd chain ip neighbour c\ndelete table ip neighbour", "nft", "-f", "-")
+	if drifted, _ := backend.Drifted(t.Context()); drifted || mustSync(t, backend, rules) {
+		t.Fatal("our own writes, or another table's, passed for drift")
+	}
+	for _, damage := range []string{
+		"flush ruleset",
+		"flush map ip edgelb outside",
+		"add element ip6 edgelb addresses { 2001:db8::bad }",
+		"insert rule ip edgelb prerouting drop",
+		fmt.Sprintf("flush chain ip edgelb filter_output\nadd rule ip edgelb filter_output drop comment %q", ruleTag("ct state new goto refuse")),
+		"add chain ip edgelb filter_forward { policy drop; }",
+		"add table ip edgelb { flags dormant; }",
+		"add chain ip edgelb stray\nadd set ip edgelb stray { type ipv4_addr; }",
+		"delete chain ip edgelb filter_output\nadd chain ip edgelb filter_output",
+		"delete table netdev edgelb",
+	} {
+		run(t, damage, "nft", "-f", "-")
+		if drifted, _ := backend.Drifted(t.Context()); !drifted || !mustSync(t, backend, rules) {
+			t.Errorf("%q: noticed %t, and nothing was written", damage, drifted)
+		}
+		if diff := cmp.Diff(want, listing(t)); diff != "" {
+			t.Fatalf("%q (-before +after the repair):\n%s", damage, diff)
+		}
+	}
+}
+
+// The key that Pin computes must be the one that the kernel computes from a packet.
+func TestAPinFromAWorkerSteersThePacket(t *testing.T) {
+	backend, _ := start(t)
+	pinned := model.NodeName("worker1").MAC()
+	run(t, "address add 198.51.100.1/32 dev edgelb0\naddress add 2001:db8::1/128 dev edgelb0 nodad\n", "ip", "-batch", "-")
+	run(t, `table netdev observer {
+		set seen { type ether_addr . inet_service; flags dynamic; }
+		chain egress { type filter hook egress device edgelb0 priority 10; udp dport 1000 add @seen { ether daddr . udp sport }; }
+	}
+	flush chain ip edgelb nat_output
+	flush chain ip edgelb filter_output
+	flush chain ip6 edgelb nat_output
+	flush chain ip6 edgelb filter_output`, "nft", "-f", "-")
+	defer run(t, "", "nft", "delete", "table", "netdev", "observer")
+
+	for _, address := range services {
+		run(t, "", "ip", "route", "add", address.String(), "dev", "edgelb0")
+		service := netip.AddrPortFrom(address, 1000)
+		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(service))
+		if err != nil {
+			t.Fatal(err)
+		}
+		client := netip.MustParseAddrPort(conn.LocalAddr().String())
+		for _, node := range []model.MAC{model.NodeName("edge2").MAC(), pinned} { // the second replaces the first
+			if err := backend.Pin([]plan.Pin{{Protocol: model.UDP, Client: client, Service: service, Node: node}}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		// A kernel that looks for the ports too far on gets them right in a packet that ends before that.
+		_, err = conn.Write(make([]byte, 100))
+		if seen := run(t, "", "nft", "list", "set", "netdev", "observer", "seen"); err != nil || !strings.Contains(seen, fmt.Sprintf("%s . %d", pinned, client.Port())) {
+			t.Errorf("a datagram to %s did not leave for %s: %v\n%s", service, pinned, err, seen)
+		}
+		_ = conn.Close()
+	}
+}

@@ -1,0 +1,175 @@
+package nftables
+
+import (
+	"fmt"
+
+	"sigs.k8s.io/knftables"
+
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// The netdev table acts on Direct packets after the multipath route has chosen
+// a node, and may put another node's MAC in its place.
+
+const maxPins = 1 << 20
+
+var (
+	// learnedPins are made by packets. They are short-lived, since the edge
+	// cannot tell when a flow ends.
+	learnedPins = hashedMap("learned_pins", 3, maxPins)
+	// reportedPins come from the workers, which can.
+	reportedPins = hashedMap("reported_pins", 3, maxPins)
+	// fragmentPins send a datagram's later fragments after its first.
+	fragmentPins = hashedMap("fragment_pins", 1, 1<<16)
+)
+
+const (
+	learnedPinTimeout  = "2m"
+	fragmentPinTimeout = "1s"
+)
+
+// hashedMap is keyed by hashes, because nft 1.0.6 cannot update a map with a key
+// of more than 16 bytes, nor look up the header inside an ICMP error by type.
+func hashedMap(name string, hashes int, size uint64) *setSpec {
+	typeOf := "numgen random mod 2"
+	for range hashes - 1 {
+		typeOf += " . numgen random mod 2"
+	}
+	return &setSpec{name: name, typeOf: typeOf + " : ether daddr", value: []field{fieldMAC}, dynamic: true, timeout: true, size: size}
+}
+
+// egressFragment returns a frontend's part of the netdev table.
+func (d *dialect) egressFragment(s settings, frontend *plan.Frontend, canPin bool) fragment {
+	var f fragment
+	spread := frontend.ECMP
+	if spread == nil {
+		return f
+	}
+	f.sets = append(f.sets, egressWanted)
+	if frontend.Stateless || !canPin {
+		return f
+	}
+	f.add(d.egressAddresses, addressKey(frontend.Address), "")
+	for _, node := range spread.Live {
+		f.add(d.liveNodes, string(newTuple().address(frontend.Address).mac(node.MAC())), "")
+	}
+	if frontend.Affinity != 0 {
+		f.addPorts(d.sticky, frontend, "jump "+d.addNodeAffinity(&f, s, frontend))
+	}
+	return f
+}
+
+// egressWanted exists while any frontend needs the netdev table.
+var egressWanted = &setSpec{name: "wanted", virtual: true, optional: true}
+
+// addNodeAffinity keeps a source on one node; that node keeps it on one pod.
+func (d *dialect) addNodeAffinity(f *fragment, s settings, frontend *plan.Frontend) string {
+	memory := &setSpec{
+		name: "affinity_" + digest(frontend.AffinityGroup, d.ip),
+		key:  []field{d.address}, value: []field{fieldMAC}, dynamic: true, timeout: true,
+	}
+	f.sets = append(f.sets, memory)
+	var nodes []model.MAC
+	var slots []string
+	total := 0
+	for _, hop := range frontend.ECMP.Nodes {
+		nodes = append(nodes, hop.Node.MAC())
+		slots = append(slots, fmt.Sprintf("%s : %s", span(total, total+int(hop.Weight)-1), hop.Node.MAC()))
+		total += int(hop.Weight)
+	}
+	remember := fmt.Sprintf("update @%s { %s saddr timeout %ds : ether daddr }", memory.name, d.ip, int(frontend.Affinity.Seconds()))
+	var r rules
+	r.add("ether daddr set %s saddr map @%s ether daddr %s %s return", d.ip, memory.name, literalSet(nodes), remember)
+	r.add("delete @%s { %s saddr : ether daddr }", memory.name, d.ip)
+	r.add("ether daddr set jhash %s saddr mod %d seed %#x map %s %s", d.ip, total, s.seed, braces(slots), remember)
+	return f.addChain("affinity", r...)
+}
+
+func egressBaseFragment(host *plan.Host, t *table) fragment {
+	if !t.has(egressWanted) || host.Tunnel == nil {
+		return fragment{}
+	}
+	var f fragment
+	var r rules
+	for _, family := range host.Families {
+		b := &base{dialect: dialects[family], host: host, table: t}
+		if !t.has(b.egressAddresses) {
+			continue
+		}
+		b.addPinning()
+		f.chains, f.sets = append(f.chains, b.chains...), append(f.sets, b.sets...)
+		r.add("%[1]s daddr @%[2]s jump %[1]s_direct", b.ip, b.egressAddresses.name)
+	}
+	r.add("ether daddr %s fwd to %q", host.Name.MAC(), model.LoopOut)
+	// Both devices are hooked, because the routes move between them before the rules could.
+	devices := []string{model.TunnelDevice}
+	if host.Tunnel.Native {
+		devices = append(devices, model.NativeDevice)
+	}
+	for _, device := range devices {
+		f.chains = append(f.chains, chain{"egress_" + device, &hook{knftables.FilterType, knftables.EgressHook, 0, device}, r})
+	}
+	return f
+}
+
+func (b *base) addPinning() {
+	name := func(suffix string) string { return b.ip + "_" + suffix }
+	var choose rules
+	b.lookUp(&choose, b.sticky, b.destination+" vmap @%s")
+	if !b.host.PinFlows {
+		b.chain(name("direct"), choose)
+		return
+	}
+	b.sets = append(b.sets, learnedPins, reportedPins, fragmentPins, b.liveNodes)
+
+	flow := pinExpression(b.ip+" saddr . th sport", b.destination)
+	follow := func(key string, pins *setSpec) string {
+		return fmt.Sprintf("ether daddr set %s map @%s", key, pins.name)
+	}
+	renew := fmt.Sprintf("update @%s { %s timeout %s : ether daddr }", learnedPins.name, flow, learnedPinTimeout)
+	b.chain(name("choose"), append(choose, renew))
+	b.chain(name("repin"), rules{
+		fmt.Sprintf("delete @%s { %s : ether daddr }", learnedPins.name, flow),
+		fmt.Sprintf("delete @%s { %s : ether daddr }", reportedPins.name, flow),
+		"goto " + name("choose"),
+	})
+
+	// A datagram's pin holds only while its node has a pod. Meanwhile the
+	// source MAC keeps the route's choice, to fall back on.
+	restoreSource := fmt.Sprintf("ether saddr set %s", b.host.Name.MAC())
+	unpinDead := fmt.Sprintf("%s daddr . ether daddr != @%s ether daddr set ether saddr %s goto %s", b.ip, b.liveNodes.name, restoreSource, name("repin"))
+	b.chain(name("reported_datagram"), rules{unpinDead, restoreSource})
+	b.chain(name("learned_datagram"), rules{unpinDead, restoreSource, renew})
+	b.chain(name("datagram"), rules{
+		"ether saddr set ether daddr",
+		follow(flow, reportedPins) + " goto " + name("reported_datagram"),
+		follow(flow, learnedPins) + " goto " + name("learned_datagram"),
+		restoreSource + " goto " + name("choose"),
+	})
+	b.chain(name("flow"), rules{
+		"meta l4proto != tcp goto " + name("datagram"),
+		bareSYN + " goto " + name("repin"),
+		follow(flow, reportedPins) + " return",
+		follow(flow, learnedPins) + " goto " + name("renew"),
+		"goto " + name("choose"),
+	})
+	b.chain(name("renew"), rules{renew})
+
+	// The header inside an ICMP error is a reply's: its destination is the client.
+	first, later, datagram := "ip frag-off & 0x2000 != 0", "ip frag-off & 0x1fff != 0", "ip saddr . ip daddr . ip id"
+	quoted := pinExpression("@th,192,32 . @th,240,16", "@th,160,32 . @th,136,8 . @th,224,16")
+	if b.family == model.IPv6 {
+		first, later, datagram = "frag more-fragments 1", "frag frag-off != 0", "ip6 saddr . frag id"
+		quoted = pinExpression("@th,256,128 . @th,400,16", "@th,128,128 . @th,112,8 . @th,384,16")
+	}
+	datagram = hashExpression(datagram, pinSeeds[0])
+	b.chain(name("later_fragment"), rules{follow(datagram, fragmentPins)})
+	b.chain(name("error"), rules{follow(quoted, reportedPins) + " return", follow(quoted, learnedPins)})
+	b.chain(name("direct"), rules{
+		later + " goto " + name("later_fragment"),
+		b.icmpErrors() + " goto " + name("error"),
+		"jump " + name("flow"),
+		fmt.Sprintf("%s update @%s { %s timeout %s : ether daddr }", first, fragmentPins.name, datagram, fragmentPinTimeout),
+	})
+}

@@ -1,0 +1,148 @@
+package nftables
+
+import (
+	"fmt"
+	"net/netip"
+
+	"go4.org/netipx"
+
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// settings are the parts of plan.Host that a frontend's fragment depends on.
+// They are fixed for the life of the agent.
+type settings struct {
+	marks model.Marks
+	seed  uint32
+}
+
+// frontendFragment returns a frontend's part of its family's table.
+func (d *dialect) frontendFragment(s settings, frontend *plan.Frontend) fragment {
+	var f fragment
+	for index, pick := range [...]*plan.EndpointSet{viewOutside: frontend.Outside, viewInside: frontend.Inside, viewFromEdge: frontend.FromEdge} {
+		switch {
+		case pick == nil:
+		case index == viewFromEdge && frontend.Stateless:
+			d.addStateless(&f, s, frontend)
+		default:
+			d.addPick(&f, s, d.views[index], frontend, pick)
+		}
+	}
+	if frontend.Exclusive {
+		f.add(d.addresses, addressKey(frontend.Address), "")
+	}
+	if frontend.Outside == nil && frontend.EndPort == 0 {
+		key := string(newTuple().destination(frontend.Address, frontend.Protocol, frontend.Port))
+		if frontend.DropUnserved {
+			f.add(d.refusals, key, "drop")
+		} else if !frontend.Exclusive {
+			f.add(d.refusals, key, "goto "+chainReject)
+		}
+	}
+	if frontend.FromEdge != nil && !frontend.Stateless {
+		f.addPorts(d.admitted, frontend, "")
+		f.add(d.directAddresses, addressKey(frontend.Address), "")
+	}
+	if frontend.ECMP != nil {
+		f.addPorts(d.spread, frontend, "")
+		f.add(d.spreadAddresses, addressKey(frontend.Address), "")
+	}
+	if frontend.Announced {
+		f.addPorts(d.connections, frontend, "")
+		f.addPorts(d.incoming, frontend, "")
+		f.addPorts(d.outgoing, frontend, "")
+	}
+	d.addHosted(&f, frontend)
+	d.addHostAddresses(&f, frontend)
+	d.addSourceRanges(&f, frontend)
+	d.addLimits(&f, frontend)
+	return f
+}
+
+func (d *dialect) addHosted(f *fragment, frontend *plan.Frontend) {
+	for _, pod := range frontend.Hosted {
+		if frontend.EndPort == 0 {
+			f.add(d.hosted, string(newTuple().destination(pod.Addr(), frontend.Protocol, pod.Port())), "")
+			continue
+		}
+		f.add(d.hostedRanges, fmt.Sprintf("%s daddr %s %s dport %s", d.ip, pod.Addr(), frontend.Protocol, span(frontend.Port, frontend.EndPort)), "")
+	}
+}
+
+func (d *dialect) addSourceRanges(f *fragment, frontend *plan.Frontend) {
+	if !frontend.Restricted {
+		return
+	}
+	f.addPorts(d.guarded, frontend, "")
+	f.sets = append(f.sets, d.allowed.of(frontend))
+	for _, prefix := range frontend.SourceRanges {
+		key := newTuple().destination(frontend.Address, frontend.Protocol, frontend.Port).address(prefix.Addr()).
+			destination(frontend.Address, frontend.Protocol, frontend.LastPort()).address(netipx.PrefixLastIP(prefix))
+		f.add(d.allowed.of(frontend), string(key), "")
+	}
+}
+
+// addLimits counts a source over all ports of the service. The kernel bounds
+// each table at 65,535 sources; one that does not fit is let through.
+func (d *dialect) addLimits(f *fragment, frontend *plan.Frontend) {
+	limits := frontend.Limits
+	if limits.SYNProxy && frontend.Protocol == model.TCP && frontend.Outside != nil {
+		f.addPorts(d.synProxied, frontend, "")
+	} else if limits.SYNProxyIdle {
+		f.sets = append(f.sets, d.synProxied.of(frontend))
+	}
+	source := d.ip + " saddr"
+	if d.family == model.IPv6 {
+		source += " & ffff:ffff:ffff:ffff::"
+	}
+	// An element keeps the limit that it was made with, so the limit is in the set's name.
+	table := func(kind string, limit uint32, timeout bool) string {
+		name := kind + "_" + digest(frontend.Owner.String(), fmt.Sprint(limit))
+		f.sets = append(f.sets, &setSpec{name: name, key: []field{d.address}, dynamic: true, timeout: timeout})
+		return name
+	}
+	count := func(drops portSet) string {
+		f.addPorts(drops, frontend, "")
+		return d.keyed(drops.of(frontend), d.destination) + " @" + drops.of(frontend).name
+	}
+	var r rules
+	if rate := limits.NewPerSecond; rate != 0 {
+		r.add("update @%s { %s timeout 10s limit rate over %d/second burst %d packets } %s drop",
+			table("rate", rate, true), source, rate, rate, count(d.rateDrops))
+	}
+	if open := limits.Open; open != 0 {
+		r.add("add @%s { %s ct count over %d } %s drop",
+			table("open", open, false), source, open, count(d.excessDrops))
+	}
+	if len(r) > 0 {
+		f.addPorts(d.limited, frontend, "goto "+f.addChain("limits", r...))
+	}
+}
+
+// addStateless rewrites the destination with no conntrack, and the reply's source back.
+func (d *dialect) addStateless(f *fragment, s settings, frontend *plan.Frontend) {
+	var r rules
+	r.add("notrack meta mark set meta mark | %#x", s.marks.Owned(s.marks.Steer()))
+	total, below := totalWeight(frontend.FromEdge), 0
+	back := f.addChain("stateless_reply", fmt.Sprintf("%s saddr set %s udp sport set %d", d.ip, frontend.Address, frontend.Port))
+	for _, target := range frontend.FromEdge.Endpoints {
+		below += int(target.Weight)
+		slot := fmt.Sprintf("jhash %s saddr . udp sport mod %d seed %#x", d.ip, total, s.seed)
+		r.add("%s%s daddr set %s udp dport set %d accept", slotBelow(slot, below, total), d.ip, target.Addr(), target.Port())
+		key := string(newTuple().destination(target.Addr(), model.UDP, target.Port()))
+		f.add(d.statelessSources, key, "")
+		f.add(d.statelessReplies, key, "jump "+back)
+	}
+	f.addPorts(d.stateless, frontend, "goto "+f.addChain("stateless", r...))
+}
+
+// span writes a range; nft refuses one of a single value.
+func span[T uint16 | int](first, last T) string {
+	if first == last {
+		return fmt.Sprint(first)
+	}
+	return fmt.Sprintf("%d-%d", first, last)
+}
+
+func hairpinKey(pod netip.Addr) string { return string(newTuple().address(pod).address(pod)) }

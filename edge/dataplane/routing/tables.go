@@ -1,0 +1,155 @@
+package routing
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+func (r *Router) syncRoutes(routes *plan.Routes) error {
+	r.routes, r.unwanted = map[routeKey]route{}, map[routeKey]struct{}{}
+	for _, family := range r.Families {
+		found, err := dump(func() (own []netlink.Route, err error) {
+			filter := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
+			err = r.kernel.RouteListFilteredIter(netlinkFamily(family), filter, netlink.RT_FILTER_TABLE, func(found netlink.Route) bool {
+				if ownTable(found.Table) {
+					own = append(own, found)
+				}
+				return true
+			})
+			return own, err
+		})
+		if err != nil {
+			return fmt.Errorf("list routes: %w", err)
+		}
+		for _, entry := range found {
+			if err := r.adopt(entry, family); err != nil {
+				return err
+			}
+		}
+	}
+	return r.writeRoutes(r.wantedRoutes(routes))
+}
+
+func (r *Router) adopt(entry netlink.Route, family model.Family) error {
+	prefix := everything(family)
+	if entry.Dst != nil {
+		address, _ := netip.AddrFromSlice(entry.Dst.IP)
+		bits, _ := entry.Dst.Mask.Size()
+		prefix = netip.PrefixFrom(address.Unmap(), bits)
+	}
+	if entry.Protocol != protocol {
+		entry.Flags = 0
+		return r.wrote(r.kernel.RouteDel(&entry), "delete a foreign route to %s from table %d", prefix, entry.Table)
+	}
+	key := routeKey{entry.Table, prefix}
+	r.routes[key], r.unwanted[key] = route{throw: entry.Type == unix.RTN_THROW}, struct{}{}
+	if entry.Type == unix.RTN_UNICAST {
+		r.routes[key] = route{hops: r.hopsOf(entry)}
+	}
+	return nil
+}
+
+func pathsOf(entry netlink.Route) []*netlink.NexthopInfo {
+	if len(entry.MultiPath) > 0 {
+		return entry.MultiPath
+	}
+	return []*netlink.NexthopInfo{{LinkIndex: entry.LinkIndex, Gw: entry.Gw}}
+}
+
+func (r *Router) hopsOf(entry netlink.Route) []hop {
+	var hops []hop
+	for _, path := range pathsOf(entry) {
+		address, _ := netip.AddrFromSlice(path.Gw)
+		hops = append(hops, hop{address.Unmap(), r.deviceName(path.LinkIndex), path.Hops + 1})
+	}
+	return hops
+}
+
+func (r *Router) writeRoutes(wanted map[routeKey]route) error {
+	var err error
+	written := 0
+	for key, want := range wanted {
+		delete(r.unwanted, key)
+		if !want.equal(r.routes[key]) {
+			written++
+			writeErr := r.wrote(r.kernel.RouteReplace(r.kernelRoute(key, want)), "route %s in table %d", key.prefix, key.table)
+			err = errors.Join(err, r.excuse(model.FamilyOf(key.prefix.Addr()), writeErr))
+		}
+		r.routes[key] = want
+	}
+	r.watcher.read(r.concerns, written)
+	return err
+}
+
+func (r *Router) kernelRoute(key routeKey, want route) *netlink.Route {
+	entry := &netlink.Route{Table: key.table, Dst: netipx.PrefixIPNet(key.prefix), Protocol: protocol}
+	var flags int
+	if key.prefix.Addr().Is4() {
+		flags = int(netlink.FLAG_ONLINK)
+	}
+	switch {
+	case want.throw:
+		entry.Type = unix.RTN_THROW
+	case len(want.hops) == 1:
+		entry.Gw, entry.LinkIndex, entry.Flags = want.hops[0].gateway.AsSlice(), r.devices[want.hops[0].device].Attrs().Index, flags
+	default:
+		for _, next := range want.hops {
+			entry.MultiPath = append(entry.MultiPath, &netlink.NexthopInfo{
+				Gw: next.gateway.AsSlice(), LinkIndex: r.devices[next.device].Attrs().Index, Flags: flags,
+				Hops: next.weight - 1,
+			})
+		}
+	}
+	return entry
+}
+
+func (r *Router) deleteRoute(key routeKey) error {
+	err := r.kernel.RouteDel(r.kernelRoute(key, route{throw: r.routes[key].throw}))
+	if errors.Is(err, unix.ESRCH) {
+		err = nil
+	}
+	delete(r.routes, key)
+	delete(r.unwanted, key)
+	r.watcher.read(r.concerns, 1)
+	return r.wrote(err, "delete the route to %s from table %d", key.prefix, key.table)
+}
+
+// Prune removes what the plan no longer has, but for the routes to single
+// pods: a pod that has left its service may still have open flows.
+func (r *Router) Prune(routes *plan.Routes) error {
+	err := r.pruneRules()
+	live := tables(routes)
+	for key := range r.unwanted {
+		if !key.prefix.IsSingleIP() || r.routes[key].direct || !slices.Contains(live, key.table) {
+			err = errors.Join(err, r.deleteRoute(key))
+		}
+	}
+	if r.nativeUnwanted {
+		r.nativeUnwanted = false
+		err = errors.Join(err, r.deleteDevice(model.NativeDevice))
+	}
+	return err
+}
+
+// Lingering reports whether Collect has work.
+func (r *Router) Lingering() bool { return len(r.unwanted) > 0 }
+
+// Collect removes the routes that Prune left, but for those to pods in use.
+func (r *Router) Collect(inUse map[netip.Addr]bool) error {
+	var err error
+	for key := range r.unwanted {
+		if !inUse[key.prefix.Addr()] {
+			err = errors.Join(err, r.deleteRoute(key))
+		}
+	}
+	return err
+}

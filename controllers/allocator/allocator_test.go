@@ -41,7 +41,7 @@ func parseRequest(text string) Request {
 		namespace, name = "default", words[0]
 	}
 	r := Request{
-		Owner:           model.Owner{ObjectName: model.ObjectName{Namespace: namespace, Name: name}},
+		Owner:           model.Owner{Kind: model.KindService, ObjectName: model.ObjectName{Namespace: namespace, Name: name}},
 		NamespaceLabels: labels.Set{"name": namespace},
 		Families:        []model.Family{model.IPv4},
 	}

@@ -42,21 +42,16 @@ type ObjectName struct {
 
 func (o ObjectName) String() string { return o.Namespace + "/" + o.Name }
 
-// Kind tells the two kinds of object that own frontends apart.
-type Kind uint8
+// Kind is the Kubernetes kind of an object that owns frontends. Any kind can be one.
+type Kind string
 
-// The kinds.
+// The kinds that are served.
 const (
-	KindService Kind = iota
-	KindEdgeService
+	KindService     Kind = "Service"
+	KindEdgeService Kind = "EdgeService"
 )
 
-func (k Kind) String() string {
-	if k == KindEdgeService {
-		return "EdgeService"
-	}
-	return "Service"
-}
+func (k Kind) String() string { return string(k) }
 
 // Owner is the object that asked for a frontend.
 type Owner struct {
@@ -66,9 +61,10 @@ type Owner struct {
 
 func (o Owner) String() string { return o.Kind.String() + " " + o.ObjectName.String() }
 
-// Compare orders owners by namespace, name and kind.
+// Compare orders owners by namespace, name and kind. It settles ties between claims,
+// so agents of all versions must agree that a Service precedes an EdgeService.
 func (o Owner) Compare(other Owner) int {
-	return cmp.Or(cmp.Compare(o.Namespace, other.Namespace), cmp.Compare(o.Name, other.Name), cmp.Compare(o.Kind, other.Kind))
+	return cmp.Or(cmp.Compare(o.Namespace, other.Namespace), cmp.Compare(o.Name, other.Name), cmp.Compare(other.Kind, o.Kind))
 }
 
 // Protocol is an IP protocol number.

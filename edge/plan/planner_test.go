@@ -42,7 +42,7 @@ func randomEdit(random *rand.Rand) (string, func(*plan.Planner)) {
 			s.Ports = []model.EdgePort{{PortRange: model.PortRange{Protocol: model.TCP, Port: first, EndPort: first + 10}}}
 			s.HealthCheck = &model.HealthCheck{Port: model.PortRef{Number: 81}}
 		}
-		owner := model.Owner{Kind: model.Kind(random.IntN(2)), ObjectName: object}
+		owner := model.Owner{Kind: []model.Kind{model.KindService, model.KindEdgeService}[random.IntN(2)], ObjectName: object}
 		return "edge " + owner.String(), func(p *plan.Planner) { p.SetEdgeService(owner, unless(gone, s)) }
 	case 7:
 		which := anyNode()

@@ -141,7 +141,7 @@ func (g generator) frontend() *plan.Frontend {
 			Protocol: []model.Protocol{model.TCP, model.TCP, model.UDP, model.SCTP}[g.IntN(4)],
 			Port:     80,
 		},
-		Owner:     model.Owner{ObjectName: model.ObjectName{Namespace: "default", Name: fmt.Sprint("web", g.IntN(9))}},
+		Owner:     model.Owner{Kind: model.KindService, ObjectName: model.ObjectName{Namespace: "default", Name: fmt.Sprint("web", g.IntN(9))}},
 		Exclusive: g.oneIn(2), Announced: g.oneIn(2), DropUnserved: g.oneIn(4), Restricted: g.oneIn(4),
 	}
 	if g.oneIn(3) { // many ports on one address, as a node has
@@ -233,7 +233,7 @@ func clusterIPs(count int) *plan.Rules {
 func clusterIP(i, version int) *plan.Frontend {
 	f := &plan.Frontend{
 		FrontendKey: plan.FrontendKey{Address: netip.AddrFrom4([4]byte{10, 96, byte(i >> 8), byte(i)}), Protocol: model.TCP, Port: 80},
-		Owner:       model.Owner{ObjectName: model.ObjectName{Namespace: "default", Name: fmt.Sprint("web", i)}},
+		Owner:       model.Owner{Kind: model.KindService, ObjectName: model.ObjectName{Namespace: "default", Name: fmt.Sprint("web", i)}},
 		Exclusive:   true,
 		Outside:     &plan.EndpointSet{},
 	}

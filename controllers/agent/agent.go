@@ -85,8 +85,8 @@ func Run(ctx context.Context, config Config, node *edge.Node) error {
 	defer stop()
 
 	log := config.Log
-	reporter := newReporter(config, api)
 	services := newServiceView(config, node)
+	reporter := newReporter(config, api, services.uid)
 	nodes := newNodeView(config, node, reporter.observe)
 	routers := newRouterView(log, node)
 	setNode := func(object *corev1.Node) {

@@ -9,8 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge"
@@ -22,8 +23,10 @@ const (
 	writeGap     = 200 * time.Millisecond
 	retryGap     = time.Second
 	writeTimeout = 5 * time.Second
-	// eventsPerRound keeps a flood of events from holding up the status.
-	eventsPerRound = 5
+	// eventsPerWrite paces a flood of events, of which the recorder would drop the most.
+	eventsPerWrite = 5
+	// eventRetryGap lies between the recorder's twelve tries.
+	eventRetryGap = 3 * time.Second
 )
 
 // reporter writes the EdgeNode's status when it differs from the stored one,
@@ -33,12 +36,19 @@ type reporter struct {
 	api     clients
 	stored  atomic.Pointer[v1alpha1.EdgeNode]
 	changed chan struct{}
-	// told has the problems that have had their event.
-	told map[model.Problem]bool
+	// serviceUID is needed because kubectl describe finds events by UID.
+	serviceUID func(model.ObjectName) (uid types.UID, exists bool)
+	// recorded has the problems that have had their event.
+	recorded map[serviceProblem]bool
 }
 
-func newReporter(config Config, api clients) *reporter {
-	return &reporter{Config: config, api: api, changed: make(chan struct{}, 1)}
+type serviceProblem struct {
+	uid types.UID
+	model.Problem
+}
+
+func newReporter(config Config, api clients, serviceUID func(model.ObjectName) (types.UID, bool)) *reporter {
+	return &reporter{Config: config, api: api, serviceUID: serviceUID, changed: make(chan struct{}, 1)}
 }
 
 func (r *reporter) observe(stored *v1alpha1.EdgeNode) {
@@ -54,6 +64,10 @@ func (r *reporter) poke() {
 }
 
 func (r *reporter) run(ctx context.Context, statuses <-chan edge.Status) {
+	events := record.NewBroadcaster(record.WithContext(ctx), record.WithSleepDuration(eventRetryGap))
+	events.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: corev1client.New(r.api.core).Events("")})
+	recorder := events.NewRecorder(nil, corev1.EventSource{Component: "edgelb-agent", Host: string(r.Node)}) // a reference needs no scheme
+
 	var status *edge.Status
 	failing := false
 	for {
@@ -75,7 +89,7 @@ func (r *reporter) run(ctx context.Context, statuses <-chan edge.Status) {
 		case failing:
 			time.Sleep(retryGap)
 			r.poke()
-		case r.tellServices(ctx, status.Problems) || wrote:
+		case r.sendEvents(recorder, status.Problems) || wrote:
 			time.Sleep(writeGap)
 		}
 	}
@@ -109,46 +123,25 @@ func (r *reporter) write(ctx context.Context, node edge.Status) (wrote bool, err
 	return true, err
 }
 
-// tellServices reports whether it wrote. The operator tells EdgeServices, in their conditions.
-func (r *reporter) tellServices(ctx context.Context, problems []model.Problem) bool {
-	told, written := map[model.Problem]bool{}, 0
+// sendEvents reports whether it sent any. EdgeServices get theirs from the operator.
+func (r *reporter) sendEvents(recorder record.EventRecorder, problems []model.Problem) bool {
+	recorded, sent := map[serviceProblem]bool{}, 0
 	for _, problem := range problems {
-		switch {
-		case problem.Owner.Kind != model.KindService:
-		case r.told[problem]:
-			told[problem] = true
-		case written == eventsPerRound:
+		uid, exists := r.serviceUID(problem.Owner.ObjectName)
+		switch key := (serviceProblem{uid, problem}); {
+		case problem.Owner.Kind != model.KindService || !exists:
+		case r.recorded[key]:
+			recorded[key] = true
+		case sent == eventsPerWrite:
 			r.poke()
 		default:
-			written++
-			told[problem] = true
+			sent++
+			recorded[key] = true
 			r.Log.Warn("a Service is not fully served", "service", problem.Owner.ObjectName.String(), "reason", problem.Reason, "message", problem.Message)
-			if err := r.event(ctx, problem); err != nil {
-				r.Log.Warn("could not write an event", "error", err)
-			}
+			service := &corev1.ObjectReference{APIVersion: "v1", Kind: problem.Owner.Kind.String(), Namespace: problem.Owner.Namespace, Name: problem.Owner.Name, UID: uid}
+			recorder.Event(service, corev1.EventTypeWarning, string(problem.Reason), clip(fmt.Sprintf("on node %s: %s", r.Node, problem.Message)))
 		}
 	}
-	r.told = told
-	return written > 0
-}
-
-func (r *reporter) event(ctx context.Context, problem model.Problem) error {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	// kubectl describe finds events by UID, which the agent does not keep.
-	owner, found := problem.Owner, &corev1.ServiceList{}
-	err := r.api.core.Get().Namespace(owner.Namespace).Resource("services").Param("fieldSelector", "metadata.name="+owner.Name).Do(ctx).Into(found)
-	if err != nil || len(found.Items) == 0 {
-		return err
-	}
-	now := metav1.Now()
-	return r.api.core.Post().Namespace(owner.Namespace).Resource("events").Body(&corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: owner.Name + "-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: owner.Namespace, Name: owner.Name, UID: found.Items[0].UID},
-		Type:           corev1.EventTypeWarning,
-		Reason:         string(problem.Reason),
-		Message:        clip(fmt.Sprintf("on node %s: %s", r.Node, problem.Message)),
-		Source:         corev1.EventSource{Component: "edgelb-agent", Host: string(r.Node)},
-		FirstTimestamp: now, LastTimestamp: now, Count: 1,
-	}).Do(ctx).Error()
+	r.recorded = recorded
+	return sent > 0
 }

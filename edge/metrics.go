@@ -117,7 +117,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		replication := m.node.replication()
 		s.gauge(replicationLag, replication.Lag.Seconds())
 		s.gauge(replicationFlows, float64(replication.Flows+replication.Pins))
-		s.gauge(replicationPeers, float64(replication.Peers))
+		s.gauge(replicationPeers, float64(len(replication.Peers)))
 		s.counter(replicationDenied, replication.Rejected)
 	}
 	for desc, name := range map[*prometheus.Desc]string{conntrackEntries: "nf_conntrack_count", conntrackLimit: "nf_conntrack_max"} {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/conntrack"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
-	"github.com/edgelb/edgelb/edge/replica"
 )
 
 // A sweep walks the whole conntrack table. Resting for a multiple of the time
@@ -64,15 +64,15 @@ func (n *Node) sweep(changes []plan.FrontendChange) {
 		return
 	}
 
-	var stale []replica.Current
+	var stale []conntrack.Current
 	for key, last := range s.due {
-		current := replica.Current{FrontendKey: key, EndPort: last.EndPort}
+		current := conntrack.Current{FrontendKey: key, EndPort: last.EndPort}
 		if frontend := frontends[key]; frontend != nil {
 			current.EndPort, current.Endpoints = frontend.EndPort, frontend.Live
 		}
 		stale = append(stale, current)
 	}
-	if _, err := replica.DropStale(stale); err != nil {
+	if _, err := conntrack.DropStale(func() []conntrack.Current { return stale }); err != nil {
 		n.log.Warn("could not remove stale UDP flows; trying again", "error", err)
 		s.wake, s.restsTo = nil, time.Now().Add(maxSweepRest)
 		return

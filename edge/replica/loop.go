@@ -251,12 +251,13 @@ func (r *Replicator) publish() {
 	var failed *sender
 	for _, s := range r.senders {
 		if s.session != nil {
-			status.Peers++
+			status.Peers = append(status.Peers, s.peer)
 			status.Lag = max(status.Lag, r.watch.lag()+time.Duration(s.lag.Load()))
 		} else if s.err != nil && (failed == nil || s.peer < failed.peer) {
 			failed = s
 		}
 	}
+	slices.Sort(status.Peers)
 	var keyErr, sendErr error
 	if len(r.desired.Edges) > 0 && (r.desired.Edge || r.desired.Direct != nil) {
 		keyErr = r.keyErr
@@ -273,7 +274,7 @@ func (r *Replicator) publish() {
 	old := r.status
 	r.status = status
 	r.mu.Unlock()
-	if status.Synced != old.Synced || status.Peers != old.Peers || status.LastError != old.LastError {
+	if status.Synced != old.Synced || !slices.Equal(status.Peers, old.Peers) || status.LastError != old.LastError {
 		r.Changed()
 	}
 }

@@ -54,8 +54,8 @@ type Status struct {
 	Lag time.Duration
 	// Flows counts the flows that this edge shares, and Pins the Direct flows that this node reports.
 	Flows, Pins int
-	// Peers counts the edges to which this node has a session.
-	Peers int
+	// Peers are the edges to which this node has a session, sorted. A drain takes it as proof that their agents run.
+	Peers []model.NodeName
 	// LastError is the trouble of the moment, if any.
 	LastError string
 	Counters

@@ -181,7 +181,7 @@ func TestAnEndThatNoSessionCarriedComesWithTheNextCopy(t *testing.T) {
 	b.awaitEntry(closed.key)
 	b.Run(t, fmt.Sprintf("table ip fault { chain in { type filter hook input priority 0; tcp dport %d reject with tcp reset; }; }", testPort), "nft", "-f", "-")
 	closed.close()
-	a.await("it has seen the end", func() bool { return a.Status().Flows == 0 && a.Status().Peers == 0 })
+	a.await("it has seen the end", func() bool { return a.Status().Flows == 0 && len(a.Status().Peers) == 0 })
 
 	b.Run(t, "", "nft", "delete table ip fault")
 
@@ -376,7 +376,7 @@ func TestKeys(t *testing.T) {
 	settle(b, a)
 
 	setKeys(a, []byte("short"))
-	a.await("it names the cause", func() bool { s := a.Status(); return s.Peers == 0 && strings.Contains(s.LastError, "has 5 bytes") })
+	a.await("it names the cause", func() bool { s := a.Status(); return len(s.Peers) == 0 && strings.Contains(s.LastError, "has 5 bytes") })
 }
 
 func TestPlainTextIsRejected(t *testing.T) {

@@ -17,7 +17,7 @@ func TestDropStale(t *testing.T) {
 	frontend := func(protocol model.Protocol, port uint16) plan.FrontendKey {
 		return plan.FrontendKey{Address: service.Addr(), Protocol: protocol, Port: port}
 	}
-	current := []Current{
+	current := []conntrack.Current{
 		{FrontendKey: frontend(model.UDP, 80), Endpoints: []netip.AddrPort{pod}},
 		{FrontendKey: frontend(model.TCP, 80), Endpoints: []netip.AddrPort{pod}},
 		{FrontendKey: frontend(model.SCTP, 80)},
@@ -60,7 +60,7 @@ func TestDropStale(t *testing.T) {
 	}
 
 	var deleted int
-	n.must(n.Do(func() (err error) { deleted, err = DropStale(current); return err }))
+	n.must(n.Do(func() (err error) { deleted, err = conntrack.DropStale(func() []conntrack.Current { return current }); return err }))
 
 	if deleted != wantDeleted {
 		t.Errorf("deleted %d entries, want %d", deleted, wantDeleted)

@@ -11,6 +11,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
+	"github.com/edgelb/edgelb/edge"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
@@ -67,6 +68,7 @@ func (p *planFlags) register(flags *pflag.FlagSet) {
 func (p *planFlags) planConfig(node string) (model.Config, error) {
 	config := p.config
 	config.Node, config.Dataplane, config.Native = model.NodeName(node), model.Dataplane(p.dataplane), p.transport == convert.TransportNative
+	config.Capabilities = edge.CapabilitiesOf(config.Dataplane)
 	var err error
 	switch {
 	case config.Dataplane != model.NFTables && config.Dataplane != model.IPTables:

@@ -16,7 +16,7 @@ import (
 	"github.com/edgelb/edgelb/edge/replica"
 )
 
-// Config holds a node's settings. New fills in Plan.Families and Plan.Lacks.
+// Config holds a node's settings. New fills in Plan.Families and Plan.Capabilities.
 type Config struct {
 	Log     *slog.Logger
 	Plan    model.Config
@@ -68,7 +68,7 @@ func (n *Node) openBackend(ctx context.Context) error {
 			return err
 		}
 		n.backend, n.pinner = backend, backend
-		n.setGaps(backend.Gaps())
+		n.setCapabilities(backend.Capabilities())
 		n.forwardAccept, err = iptables.NewForwardAccept(ctx, n.log, config.Families, config.Marks)
 		n.removeOtherBackend = func(ctx context.Context) error { return iptables.Cleanup(ctx, true) }
 		return err
@@ -78,21 +78,31 @@ func (n *Node) openBackend(ctx context.Context) error {
 			return err
 		}
 		n.backend = backend
-		n.setGaps(backend.Gaps())
+		n.setCapabilities(backend.Capabilities())
 		n.removeOtherBackend = func(context.Context) error { return nftables.Cleanup() }
 		return nil
 	}
 	return fmt.Errorf("unknown back end %q; use nftables or iptables", config.Dataplane)
 }
 
-func (n *Node) setGaps(gaps []model.Gap) {
+// CapabilitiesOf returns a back end's capabilities on a kernel that lacks nothing, for a plan that is made off the node.
+func CapabilitiesOf(backend model.Dataplane) model.Capabilities {
+	if backend == model.IPTables {
+		return iptables.Capabilities()
+	}
+	return model.Capabilities{}
+}
+
+// setCapabilities adds to a back end's capabilities what follows from them, and what routing lacks.
+func (n *Node) setCapabilities(stated model.Capabilities) {
 	config := &n.config.Plan
-	config.Lacks.Features = gaps
+	config.Capabilities = stated
+	config.Lacks.HashSeed = !n.config.Sysctls.HasHashSeed()
 	_, config.Lacks.EgressHook = config.Lacks.Of(model.IPv4, model.FeaturePins)
 	if _, lost := config.Lacks.Of(model.IPv6, model.FeatureFamily); lost {
 		config.Families = []model.Family{model.IPv4}
 	}
-	for _, gap := range gaps {
+	for _, gap := range config.Lacks.Features {
 		n.log.Warn("the kernel lacks a feature; going on without it", "feature", gap.Feature, "family", gap.Family, "needs", gap.Needs)
 	}
 }

@@ -102,10 +102,10 @@ func (s *search) among(ctx context.Context, suspects []plan.ServiceAddress) {
 		return
 	}
 	s.anyRefusal = true
-	switch gaps := n.backend.Gaps(); {
-	case len(gaps) > len(n.config.Plan.Lacks.Features):
-		n.setGaps(gaps)
-		n.cluster.SetGaps(gaps)
+	switch stated := n.backend.Capabilities(); {
+	case len(stated.Lacks.Features) > len(n.config.Plan.Lacks.Features):
+		n.setCapabilities(stated)
+		n.cluster.SetCapabilities(n.config.Plan.Capabilities)
 		s.found, s.until = true, time.Time{}
 	case len(suspects) > 1:
 		s.among(ctx, suspects[:len(suspects)/2])

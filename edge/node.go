@@ -86,7 +86,6 @@ type Node struct {
 // New checks that the node can do what config asks. It changes nothing.
 func New(ctx context.Context, config Config) (*Node, error) {
 	config.Plan.Families = config.Sysctls.Families()
-	config.Plan.Lacks.HashSeed = !config.Sysctls.HasHashSeed()
 	if _, err := config.Sysctls.Get("ipv4/ip_forward"); err != nil {
 		return nil, fmt.Errorf("read the network sysctls: %w", err)
 	}

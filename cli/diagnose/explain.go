@@ -12,6 +12,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/cli/cluster"
 	"github.com/edgelb/edgelb/controllers/convert"
+	"github.com/edgelb/edgelb/edge"
 	"github.com/edgelb/edgelb/edge/hostcheck"
 	"github.com/edgelb/edgelb/edge/iprange"
 	"github.com/edgelb/edgelb/edge/model"
@@ -131,6 +132,7 @@ func (t *tracer) planner(n *node) *plan.Planner {
 		Node: model.NodeName(n.Name), Dataplane: model.Dataplane(n.report.Dataplane), Families: []model.Family{model.IPv4, model.IPv6},
 		Marks: model.Marks{Mask: 0xff}, PinFlows: true,
 	}
+	config.Capabilities = edge.CapabilitiesOf(config.Dataplane)
 	config.Lacks.EgressHook = slices.ContainsFunc(t.problems(n), func(p v1alpha1.Problem) bool { return p.Reason == string(model.ReasonNoPins) })
 	p := t.state.Planner(config, t.class(), model.Machine{UplinkMTU: 1500})
 	dead, failing := map[model.NodeName]bool{}, map[model.Check]bool{}

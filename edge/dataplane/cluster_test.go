@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/dataplane/iptables"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -33,6 +34,9 @@ func newCluster(seed uint64, dataplane model.Dataplane) *cluster {
 		Node: nodeName(0), Dataplane: dataplane, Families: []model.Family{model.IPv4, model.IPv6},
 		Marks:    model.Marks{Mask: model.DefaultMarkMask, Masquerade: 1 << model.DefaultMasqueradeBit},
 		HashSeed: 1, ServiceProxy: true, MasqueradeAll: seed%4 == 3, TunnelPort: 8479,
+	}
+	if dataplane == model.IPTables {
+		c.config.Capabilities = iptables.Capabilities()
 	}
 	c.planner = plan.New(c.config)
 	c.set("machine", func(p *plan.Planner) { p.SetMachine(model.Machine{UplinkMTU: 1500}) })

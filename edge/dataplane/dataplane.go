@@ -19,8 +19,8 @@ type Backend interface {
 	Apply(ctx context.Context, rules *plan.Rules, change plan.RulesChange) error
 	// Try returns the kernel's refusal of the rules, if any. No packet meets them.
 	Try(ctx context.Context, rules *plan.Rules) error
-	// Gaps returns the features that the kernel is known to lack. A refused Try may add to them.
-	Gaps() []model.Gap
+	// Capabilities has the features that the kernel is known to lack. A refused Try may add to them.
+	Capabilities() model.Capabilities
 	// Drifted reports whether someone else may have altered the rules. It is
 	// called every second and must be cheap.
 	Drifted(ctx context.Context) (bool, error)

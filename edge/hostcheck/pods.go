@@ -44,7 +44,7 @@ var anywhere = map[model.Family]netip.Addr{model.IPv4: netip.MustParseAddr("192.
 // address than it was asked at. The nftables back end corrects that for flows that keep their client.
 func replySource(input Input) Result {
 	for _, f := range input.Frontends {
-		if input.Config.Dataplane == model.NFTables && (len(f.Hosted) > 0 || f.FromEdge != nil) {
+		if input.Config.Supports(model.FeatureReplySource) && (len(f.Hosted) > 0 || f.FromEdge != nil) {
 			continue
 		}
 		for _, asked := range f.HostAddresses {

@@ -5,6 +5,17 @@ import (
 	"slices"
 )
 
+// Capabilities say what a back end cannot do on a node. The planner goes by
+// them and never by the back end's name. The zero value can do everything.
+type Capabilities struct {
+	// Unsupported holds the features that the back end has on no kernel, each with the cause and the fix.
+	Unsupported map[Feature]string
+	Lacks       KernelGaps
+}
+
+// Supports reports whether the back end has rules for a feature.
+func (c Capabilities) Supports(feature Feature) bool { return c.Unsupported[feature] == "" }
+
 // KernelGaps are the optional features that this kernel does not have.
 type KernelGaps struct {
 	EgressHook bool
@@ -38,6 +49,10 @@ const (
 	// FeatureSourceHash lets edges agree on a source's pod.
 	FeatureSourceHash Feature = "sessionAffinity on an edge"
 	FeatureSCTP       Feature = "SCTP"
+	FeatureDirect     Feature = "mode Direct on an edge"
+	FeatureStateless  Feature = "connectionTracking: Disabled"
+	// FeatureReplySource corrects the source of a host-network UDP server's replies.
+	FeatureReplySource Feature = "replies of host-network UDP servers"
 )
 
 // Of returns the gap in a feature, if there is one.

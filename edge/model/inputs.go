@@ -24,7 +24,7 @@ type Config struct {
 	Native         bool
 	// PinFlows keeps Direct flows on their node when weights change.
 	PinFlows bool
-	Lacks    KernelGaps
+	Capabilities
 }
 
 // Machine is what the kernel says about this node.

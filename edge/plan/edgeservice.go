@@ -50,12 +50,11 @@ func (p *Planner) planEdgeService(result *outcome, service *model.EdgeService, t
 
 // refusal says why this node cannot give a service what it asks for, or returns "".
 func refusal(c *model.Config, service *model.EdgeService, asEdge bool) string {
-	const mend = "; run the agent there with --dataplane nftables"
 	switch {
-	case c.Dataplane == model.IPTables && service.Stateless:
-		return "iptables cannot rewrite untracked packets, which connectionTracking: Disabled needs" + mend
-	case c.Dataplane == model.IPTables && service.Mode == model.ModeDirect && asEdge:
-		return "iptables cannot pin flows, which mode Direct needs on an edge" + mend + ", or use mode DNAT"
+	case service.Stateless && !c.Supports(model.FeatureStateless):
+		return c.Unsupported[model.FeatureStateless]
+	case service.Mode == model.ModeDirect && asEdge:
+		return c.Unsupported[model.FeatureDirect]
 	}
 	return ""
 }

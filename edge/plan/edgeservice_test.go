@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/dataplane/iptables"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
@@ -135,7 +136,8 @@ func TestHealthChecks(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	onIPTables := func(c *model.Config) { c.Dataplane = model.IPTables }
+	onIPTables := func(c *model.Config) { c.Capabilities = iptables.Capabilities() }
+	onlyTracked := func(c *model.Config) { c.Unsupported = map[model.Feature]string{model.FeatureStateless: "it cannot"} }
 	stateless := func(s *model.EdgeService) { s.Mode, s.Stateless = model.ModeDirect, true }
 	for title, row := range map[string]struct {
 		node    model.NodeName
@@ -148,6 +150,8 @@ func TestRefusals(t *testing.T) {
 		"Direct on an iptables worker":      {"worker1", onIPTables, mode(model.ModeDirect), "", 0},
 		"stateless on an iptables worker":   {"worker1", onIPTables, stateless, "web UnsupportedByDataplane", 0},
 		"stateless on one that has no pods": {"worker2", onIPTables, stateless, "", 0},
+		"Direct on another back end":        {"edge1", onlyTracked, mode(model.ModeDirect), "", 1},
+		"stateless on another back end":     {"edge1", onlyTracked, stateless, "web UnsupportedByDataplane", 0},
 		"Direct on an old kernel": {
 			"edge1", func(c *model.Config) { c.Lacks = model.KernelGaps{EgressHook: true, HashSeed: true} }, mode(model.ModeDirect),
 			"web KernelCannotPinFlows, web KernelCannotShareHashSeed", 1,

@@ -40,7 +40,7 @@ func node(name model.NodeName) *model.Node {
 // newPlanner returns the planner of one node in a cluster of two edges, two workers, a pool and a router.
 func newPlanner(self model.NodeName, edits ...func(*model.Config)) *plan.Planner {
 	marks, _ := model.NewMarks(model.DefaultMarkMask, model.DefaultMasqueradeBit)
-	config := model.Config{Node: self, Dataplane: model.NFTables, Families: []model.Family{model.IPv4}, Marks: marks, HashSeed: 1, ServiceProxy: true}
+	config := model.Config{Node: self, Families: []model.Family{model.IPv4}, Marks: marks, HashSeed: 1, ServiceProxy: true}
 	for _, edit := range edits {
 		edit(&config)
 	}

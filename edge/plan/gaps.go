@@ -30,7 +30,7 @@ func (f *Frontend) needs(feature model.Feature) bool {
 		return f.Affinity > 0 && f.steers()
 	case model.FeatureSCTP:
 		return f.Protocol == model.SCTP
-	case model.FeatureFamily, model.FeaturePins: // the planner leaves these out beforehand
+	default: // the planner leaves the others out beforehand
 	}
 	return false
 }
@@ -41,9 +41,9 @@ func (f *Frontend) crossesTunnel() bool {
 	return f.steers() || f.ECMP != nil || f.FromEdge != nil || len(f.Hosted) > 0
 }
 
-// SetGaps replaces Config.Lacks.Features.
-func (p *Planner) SetGaps(gaps []model.Gap) {
-	p.config.Lacks.Features = gaps
+// SetCapabilities replaces those in the Config.
+func (p *Planner) SetCapabilities(capabilities model.Capabilities) {
+	p.config.Capabilities = capabilities
 	p.touchAll()
 }
 

@@ -229,7 +229,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 	}
 	t.Setenv("XTABLES_LIBDIR", directory)
 	want := []model.Gap{{Family: model.IPv4, Feature: model.FeatureAffinity, Needs: "the kernel module xt_recent"}}
-	if got := must(New(t.Context(), quiet, []model.Family{model.IPv4}))(t).Gaps(); !slices.Equal(got, want) {
+	if got := must(New(t.Context(), quiet, []model.Family{model.IPv4}))(t).Capabilities().Lacks.Features; !slices.Equal(got, want) {
 		t.Errorf("without the recent match: got %v, want %v", got, want)
 	}
 }

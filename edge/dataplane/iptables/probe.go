@@ -99,13 +99,24 @@ func (s *stack) probe(ctx context.Context) error {
 	return nil
 }
 
-// Gaps implements dataplane.Backend.
-func (b *Backend) Gaps() []model.Gap {
-	gaps := slices.Clone(b.lostFamilies)
+// Capabilities returns those of the back end on a kernel that lacks nothing.
+func Capabilities() model.Capabilities {
+	const fix = "; run the agent there with --dataplane nftables"
+	return model.Capabilities{Unsupported: map[model.Feature]string{
+		model.FeatureStateless:   "iptables cannot rewrite untracked packets, which connectionTracking: Disabled needs" + fix,
+		model.FeatureDirect:      "iptables cannot pin flows, which mode Direct needs on an edge" + fix + ", or use mode DNAT",
+		model.FeatureReplySource: "iptables cannot correct the source of a reply" + fix,
+	}}
+}
+
+// Capabilities implements dataplane.Backend.
+func (b *Backend) Capabilities() model.Capabilities {
+	c := Capabilities()
+	c.Lacks.Features = slices.Clone(b.lostFamilies)
 	for _, s := range b.stacks {
-		gaps = append(gaps, s.gaps...)
+		c.Lacks.Features = append(c.Lacks.Features, s.gaps...)
 	}
-	return gaps
+	return c
 }
 
 // Try implements dataplane.Backend. iptables-restore --test would not ask the kernel.

@@ -91,8 +91,8 @@ func (b *Backend) lacks(family model.Family, feature model.Feature) bool {
 	return lacks
 }
 
-// Gaps implements dataplane.Backend.
-func (b *Backend) Gaps() []model.Gap { return b.gaps.Features }
+// Capabilities implements dataplane.Backend.
+func (b *Backend) Capabilities() model.Capabilities { return model.Capabilities{Lacks: b.gaps} }
 
 // Try implements dataplane.Backend.
 func (b *Backend) Try(ctx context.Context, rules *plan.Rules) error {

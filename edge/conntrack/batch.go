@@ -6,13 +6,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/edgelb/edgelb/edge/internal/nl"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Batch is a list of requests. The kernel runs them in order, and goes on
 // after one fails. The zero value is empty.
 type Batch struct {
-	encoder
+	out nl.Encoder
 	// ends holds the offset at which each request ends.
 	ends []int
 }
@@ -25,8 +26,8 @@ func (b *Batch) request(kind, flags uint16, about Tuple, body func()) {
 	if about.Source.Addr().Is4() {
 		family = unix.AF_INET
 	}
-	b.message(kind, flags, uint32(len(b.ends)), family, body)
-	b.ends = append(b.ends, len(b.buf))
+	b.out.Request(nl.Header{Type: kind, Flags: flags, Sequence: uint32(len(b.ends)), Family: family}, body)
+	b.ends = append(b.ends, len(b.out.Buffer))
 }
 
 // Get asks for the entry that a packet with this tuple would match, in either direction.
@@ -38,7 +39,7 @@ func (b *Batch) Get(tuple Tuple) {
 func (b *Batch) Delete(e *Entry) {
 	b.request(msgDelete, 0, e.Original, func() {
 		b.tuple(ctaTupleOriginal, e.Original, e.OriginalZone)
-		b.uint32(ctaID, e.ID)
+		b.out.Uint32(ctaID, e.ID)
 	})
 }
 
@@ -62,7 +63,7 @@ func (b *Batch) Create(e *Entry) {
 			// Without this the kernel would settle a clash by picking another port.
 			b.nat(ctaNATSource, e.Reply.Destination)
 		}
-		b.uint32(ctaMark, e.Mark)
+		b.out.Uint32(ctaMark, e.Mark)
 		update := Update{Timeout: max(e.Timeout, time.Second), Status: e.Status}
 		if e.Original.Protocol == model.TCP {
 			update.State, update.Flags = e.State, e.Flags
@@ -77,68 +78,68 @@ func (b *Batch) Create(e *Entry) {
 	})
 }
 
-func (e *encoder) update(u Update) {
+func (b *Batch) update(u Update) {
 	if u.Timeout > 0 {
-		e.uint32(ctaTimeout, uint32((u.Timeout+time.Second-1)/time.Second))
+		b.out.Uint32(ctaTimeout, uint32((u.Timeout+time.Second-1)/time.Second))
 	}
 	if u.Status != 0 {
-		e.uint32(ctaStatus, uint32(u.Status|confirmed))
+		b.out.Uint32(ctaStatus, uint32(u.Status|confirmed))
 	}
 	if u.State == StateNone && u.Flags == [2]TCPFlags{} {
 		return
 	}
-	e.nested(ctaProtoInfo, func() {
-		e.nested(protoInfoTCP, func() {
+	b.out.Nested(ctaProtoInfo, func() {
+		b.out.Nested(protoInfoTCP, func() {
 			if u.State != StateNone {
-				e.bytes(tcpState, byte(u.State))
+				b.out.Bytes(tcpState, byte(u.State))
 			}
 			for i, flags := range u.Flags {
-				e.bytes(tcpFlagsOriginal+uint16(i), byte(flags), byte(flags)) // value, mask
+				b.out.Bytes(tcpFlagsOriginal+uint16(i), byte(flags), byte(flags)) // value, mask
 			}
 		})
 	})
 }
 
-func (e *encoder) tuple(kind uint16, t Tuple, zone uint16) {
-	e.nested(kind, func() {
-		e.nested(tupleIP, func() {
-			e.address(ipV4Source, ipV6Source, t.Source.Addr())
-			e.address(ipV4Destination, ipV6Destination, t.Destination.Addr())
+func (b *Batch) tuple(kind uint16, t Tuple, zone uint16) {
+	b.out.Nested(kind, func() {
+		b.out.Nested(tupleIP, func() {
+			b.address(ipV4Source, ipV6Source, t.Source.Addr())
+			b.address(ipV4Destination, ipV6Destination, t.Destination.Addr())
 		})
-		e.nested(tupleProto, func() {
-			e.bytes(protoNumber, byte(t.Protocol))
-			e.uint16(protoSourcePort, t.Source.Port())
-			e.uint16(protoDestinationPort, t.Destination.Port())
+		b.out.Nested(tupleProto, func() {
+			b.out.Bytes(protoNumber, byte(t.Protocol))
+			b.out.Uint16(protoSourcePort, t.Source.Port())
+			b.out.Uint16(protoDestinationPort, t.Destination.Port())
 		})
 		if zone != 0 {
-			e.uint16(tupleZone, zone)
+			b.out.Uint16(tupleZone, zone)
 		}
 	})
 }
 
-func (e *encoder) nat(kind uint16, to netip.AddrPort) {
-	e.nested(kind, func() {
-		e.address(natV4Min, natV6Min, to.Addr())
-		e.nested(natProto, func() {
-			e.uint16(natPortMin, to.Port())
-			e.uint16(natPortMax, to.Port())
+func (b *Batch) nat(kind uint16, to netip.AddrPort) {
+	b.out.Nested(kind, func() {
+		b.address(natV4Min, natV6Min, to.Addr())
+		b.out.Nested(natProto, func() {
+			b.out.Uint16(natPortMin, to.Port())
+			b.out.Uint16(natPortMax, to.Port())
 		})
 	})
 }
 
-func (e *encoder) address(kind4, kind6 uint16, address netip.Addr) {
+func (b *Batch) address(kind4, kind6 uint16, address netip.Addr) {
 	bytes := address.As16()
 	if address.Is4() {
-		e.bytes(kind4, bytes[12:]...)
+		b.out.Bytes(kind4, bytes[12:]...)
 	} else {
-		e.bytes(kind6, bytes[:]...)
+		b.out.Bytes(kind6, bytes[:]...)
 	}
 }
 
-func (e *encoder) three(kind uint16, first, second, third uint32) {
-	e.nested(kind, func() {
-		e.uint32(1, first)
-		e.uint32(2, second)
-		e.uint32(3, third)
+func (b *Batch) three(kind uint16, first, second, third uint32) {
+	b.out.Nested(kind, func() {
+		b.out.Uint32(1, first)
+		b.out.Uint32(2, second)
+		b.out.Uint32(3, third)
 	})
 }

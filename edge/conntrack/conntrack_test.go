@@ -2,12 +2,14 @@ package conntrack
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/internal/nl"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/netspace"
 )
@@ -82,13 +84,36 @@ func FuzzDecode(f *testing.F) {
 	var batch Batch
 	batch.Create(translated("198.51.100.1:1000", "203.0.113.1:80", "10.0.0.1:8080", 1000))
 	batch.Create(translated("[2001:db8::1]:1000", "[2001:db8:100::1]:80", "[fd00::1]:8080", 2000))
-	f.Add(batch.buf)
+	f.Add(batch.out.Buffer)
 	f.Fuzz(func(t *testing.T, datagram []byte) {
-		for r := range replies(datagram) {
-			var e Entry
-			if _ = r.err(); r.decode(&e) && !e.Reply.Source.IsValid() {
+		_ = nl.Parse(datagram, eachEntry(func(e *Entry) {
+			if !e.Reply.Source.IsValid() {
 				t.Errorf("decoded an entry with no reply source: %+v", e)
 			}
-		}
+		}))
 	})
+}
+
+// BenchmarkDump lists 20,000 entries. Its allocations must not grow with their number.
+func BenchmarkDump(b *testing.B) {
+	const entries = 20000
+	var conn *Conn
+	if err := netspace.New(b).Do(func() (err error) { conn, err = Open(); return err }); err != nil {
+		b.Fatal(err)
+	}
+	defer conn.Close()
+	var batch Batch
+	for port := range uint16(entries) {
+		batch.Create(translated(fmt.Sprint("198.51.100.1:", port+1), "203.0.113.1:80", "10.0.0.1:8080", port+1))
+	}
+	if err := conn.Run(&batch, func(_ int, _ *Entry, err error) { b.Fatal(err) }); err != nil {
+		b.Fatal(err)
+	}
+	b.ReportAllocs()
+	for b.Loop() {
+		listed := 0
+		if err := conn.Dump(Filter{}, func(*Entry) { listed++ }); err != nil || listed != entries {
+			b.Fatalf("listed %d of %d entries: %v", listed, entries, err)
+		}
+	}
 }

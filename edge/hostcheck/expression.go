@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/edgelb/edgelb/edge/internal/nl"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
@@ -21,9 +22,9 @@ const (
 	codeAccept = 1
 )
 
-func verdictIn(value attributes) verdict {
-	nested := value.get(unix.NFTA_DATA_VERDICT)
-	return verdict{int32(nested.number(unix.NFTA_VERDICT_CODE)), nested.text(unix.NFTA_VERDICT_CHAIN)}
+func verdictIn(value nl.Attributes) verdict {
+	nested := value.Get(unix.NFTA_DATA_VERDICT)
+	return verdict{int32(nested.Number(unix.NFTA_VERDICT_CODE)), nested.Text(unix.NFTA_VERDICT_CHAIN)}
 }
 
 // An evaluation runs one rule on a packet. What it does not understand may match, and may accept.
@@ -42,11 +43,11 @@ type evaluation struct {
 }
 
 // run reports whether the rule matches.
-func (e *evaluation) run(expressions attributes) truth {
+func (e *evaluation) run(expressions nl.Attributes) truth {
 	matches := yes
 	e.verdict = verdict{code: unix.NFT_CONTINUE}
-	for _, expression := range expressions.all() {
-		if matches = min(matches, e.step(expression.text(unix.NFTA_EXPR_NAME), expression.get(unix.NFTA_EXPR_DATA))); matches == no {
+	for _, expression := range expressions.All() {
+		if matches = min(matches, e.step(expression.Text(unix.NFTA_EXPR_NAME), expression.Get(unix.NFTA_EXPR_DATA))); matches == no {
 			break
 		}
 	}
@@ -71,53 +72,53 @@ func (e *evaluation) store(number uint32, value data) {
 	copy(register, slices.Concat(value, exactly(make([]byte, -len(value)&3)...)))
 }
 
-func (e *evaluation) step(name string, a attributes) truth {
+func (e *evaluation) step(name string, a nl.Attributes) truth {
 	switch name {
 	case "counter", "log":
 	case "reject":
 		e.verdict.code = codeDrop
 	case "immediate":
-		if value := a.get(unix.NFTA_IMMEDIATE_DATA); value.get(unix.NFTA_DATA_VERDICT) != nil {
+		if value := a.Get(unix.NFTA_IMMEDIATE_DATA); value.Get(unix.NFTA_DATA_VERDICT) != nil {
 			e.verdict = verdictIn(value)
 		} else {
-			e.store(a.number(unix.NFTA_IMMEDIATE_DREG), exactly(value.get(unix.NFTA_DATA_VALUE)...))
+			e.store(a.Number(unix.NFTA_IMMEDIATE_DREG), exactly(value.Get(unix.NFTA_DATA_VALUE)...))
 		}
 	case "meta":
-		if a.get(unix.NFTA_META_DREG) != nil {
-			e.store(a.number(unix.NFTA_META_DREG), e.meta(a.number(unix.NFTA_META_KEY)))
-		} else if a.is(unix.NFTA_META_KEY, unix.NFT_META_MARK) {
-			copy(e.mark[:], e.register(a.number(unix.NFTA_META_SREG)))
+		if a.Get(unix.NFTA_META_DREG) != nil {
+			e.store(a.Number(unix.NFTA_META_DREG), e.meta(a.Number(unix.NFTA_META_KEY)))
+		} else if a.Is(unix.NFTA_META_KEY, unix.NFT_META_MARK) {
+			copy(e.mark[:], e.register(a.Number(unix.NFTA_META_SREG)))
 		}
 	case "payload":
-		header := map[uint32]data{unix.NFT_PAYLOAD_NETWORK_HEADER: e.networkHeader(), unix.NFT_PAYLOAD_TRANSPORT_HEADER: e.transportHeader()}[a.number(unix.NFTA_PAYLOAD_BASE)]
-		e.store(a.number(unix.NFTA_PAYLOAD_DREG), header.cut(int(uint16(a.number(unix.NFTA_PAYLOAD_OFFSET))), int(uint8(a.number(unix.NFTA_PAYLOAD_LEN)))))
+		header := map[uint32]data{unix.NFT_PAYLOAD_NETWORK_HEADER: e.networkHeader(), unix.NFT_PAYLOAD_TRANSPORT_HEADER: e.transportHeader()}[a.Number(unix.NFTA_PAYLOAD_BASE)]
+		e.store(a.Number(unix.NFTA_PAYLOAD_DREG), header.cut(int(uint16(a.Number(unix.NFTA_PAYLOAD_OFFSET))), int(uint8(a.Number(unix.NFTA_PAYLOAD_LEN)))))
 	case "ct":
 		return e.conntrack(a)
 	case "bitwise":
 		var result data // it has no mask if it shifts, or joins two registers
-		if mask := a.value(unix.NFTA_BITWISE_MASK); mask != nil {
-			result = e.register(a.number(unix.NFTA_BITWISE_SREG)).masked(mask, a.value(unix.NFTA_BITWISE_XOR))
+		if mask := a.Data(unix.NFTA_BITWISE_MASK); mask != nil {
+			result = e.register(a.Number(unix.NFTA_BITWISE_SREG)).masked(mask, a.Data(unix.NFTA_BITWISE_XOR))
 		}
-		e.store(a.number(unix.NFTA_BITWISE_DREG), result)
+		e.store(a.Number(unix.NFTA_BITWISE_DREG), result)
 	case "cmp":
-		return compare(e.register(a.number(unix.NFTA_CMP_SREG)), a.number(unix.NFTA_CMP_OP), a.value(unix.NFTA_CMP_DATA))
+		return compare(e.register(a.Number(unix.NFTA_CMP_SREG)), a.Number(unix.NFTA_CMP_OP), a.Data(unix.NFTA_CMP_DATA))
 	case "range":
-		value := e.register(a.number(unix.NFTA_RANGE_SREG))
-		within := min(compare(value, unix.NFT_CMP_GTE, a.value(unix.NFTA_RANGE_FROM_DATA)), compare(value, unix.NFT_CMP_LTE, a.value(unix.NFTA_RANGE_TO_DATA)))
-		return within.negatedIf(a.is(unix.NFTA_RANGE_OP, unix.NFT_RANGE_NEQ))
+		value := e.register(a.Number(unix.NFTA_RANGE_SREG))
+		within := min(compare(value, unix.NFT_CMP_GTE, a.Data(unix.NFTA_RANGE_FROM_DATA)), compare(value, unix.NFT_CMP_LTE, a.Data(unix.NFTA_RANGE_TO_DATA)))
+		return within.negatedIf(a.Is(unix.NFTA_RANGE_OP, unix.NFT_RANGE_NEQ))
 	case "lookup":
 		return e.lookUp(a)
 	case "match":
-		return e.xtMatch(a.text(unix.NFTA_MATCH_NAME), a.number(unix.NFTA_MATCH_REV), a.get(unix.NFTA_MATCH_INFO))
+		return e.xtMatch(a.Text(unix.NFTA_MATCH_NAME), a.Number(unix.NFTA_MATCH_REV), a.Get(unix.NFTA_MATCH_INFO))
 	case "target":
-		e.xtTarget(a.text(unix.NFTA_TARGET_NAME), a.get(unix.NFTA_TARGET_INFO))
+		e.xtTarget(a.Text(unix.NFTA_TARGET_NAME), a.Get(unix.NFTA_TARGET_INFO))
 	case "fib":
 		const strict = unix.NFTA_FIB_F_SADDR | unix.NFTA_FIB_F_IIF
 		var result data
-		if e.reversePath = e.offPath && a.is(unix.NFTA_FIB_RESULT, unix.NFT_FIB_RESULT_OIF) && a.number(unix.NFTA_FIB_FLAGS)&strict == strict; e.reversePath {
+		if e.reversePath = e.offPath && a.Is(unix.NFTA_FIB_RESULT, unix.NFT_FIB_RESULT_OIF) && a.Number(unix.NFTA_FIB_FLAGS)&strict == strict; e.reversePath {
 			result = exactly(0)
 		}
-		e.store(a.number(unix.NFTA_FIB_DREG), result)
+		e.store(a.Number(unix.NFTA_FIB_DREG), result)
 	case "queue", "synproxy":
 		e.verdict.code = codeAccept
 	default:
@@ -147,11 +148,11 @@ func (e *evaluation) meta(key uint32) data {
 	return nil
 }
 
-func (e *evaluation) conntrack(a attributes) truth {
+func (e *evaluation) conntrack(a nl.Attributes) truth {
 	const destinationNAT = 0x20
 	var value data
-	switch key := a.number(unix.NFTA_CT_KEY); {
-	case a.get(unix.NFTA_CT_DREG) == nil, !e.tracked:
+	switch key := a.Number(unix.NFTA_CT_KEY); {
+	case a.Get(unix.NFTA_CT_DREG) == nil, !e.tracked:
 	case key == unix.NFT_CT_STATE:
 		value = word(e.state(), ^uint32(0))
 	case e.untracked:
@@ -161,7 +162,7 @@ func (e *evaluation) conntrack(a attributes) truth {
 	case key == unix.NFT_CT_STATUS:
 		value = word(0, destinationNAT)
 	}
-	e.store(a.number(unix.NFTA_CT_DREG), value)
+	e.store(a.Number(unix.NFTA_CT_DREG), value)
 	return yes
 }
 
@@ -177,17 +178,17 @@ func compare(register data, operator uint32, want []byte) truth {
 	return truthOf(map[uint32]bool{unix.NFT_CMP_LT: order < 0, unix.NFT_CMP_LTE: order <= 0, unix.NFT_CMP_GT: order > 0, unix.NFT_CMP_GTE: order >= 0}[operator])
 }
 
-func (e *evaluation) lookUp(a attributes) truth {
-	key := e.register(a.number(unix.NFTA_LOOKUP_SREG))
+func (e *evaluation) lookUp(a nl.Attributes) truth {
+	key := e.register(a.Number(unix.NFTA_LOOKUP_SREG))
 	found, member := element{}, maybe
-	if all, whole := e.elements(a.text(unix.NFTA_LOOKUP_SET)); whole {
+	if all, whole := e.elements(a.Text(unix.NFTA_LOOKUP_SET)); whole {
 		found, member = find(all, key)
 	}
 	switch {
-	case a.get(unix.NFTA_LOOKUP_DREG) == nil:
-		return member.negatedIf(a.number(unix.NFTA_LOOKUP_FLAGS)&unix.NFT_LOOKUP_F_INV != 0)
-	case !a.is(unix.NFTA_LOOKUP_DREG, unix.NFT_REG_VERDICT):
-		e.store(a.number(unix.NFTA_LOOKUP_DREG), nil)
+	case a.Get(unix.NFTA_LOOKUP_DREG) == nil:
+		return member.negatedIf(a.Number(unix.NFTA_LOOKUP_FLAGS)&unix.NFT_LOOKUP_F_INV != 0)
+	case !a.Is(unix.NFTA_LOOKUP_DREG, unix.NFT_REG_VERDICT):
+		e.store(a.Number(unix.NFTA_LOOKUP_DREG), nil)
 	case member == yes:
 		e.verdict = found.verdict
 	default:

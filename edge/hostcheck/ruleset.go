@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/edgelb/edgelb/edge/dataplane/iptables"
 	"github.com/edgelb/edgelb/edge/dataplane/nftables"
+	"github.com/edgelb/edgelb/edge/internal/nl"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
@@ -31,7 +31,7 @@ type baseChain struct {
 
 type rule struct {
 	handle      uint64
-	expressions attributes
+	expressions nl.Attributes
 }
 
 type element struct {
@@ -52,11 +52,11 @@ type ruleset struct {
 
 func readRuleset() *ruleset {
 	r := &ruleset{chains: map[name][]rule{}, sets: map[name][]element{}}
-	r.err = dumpNFT(unix.NFT_MSG_GETCHAIN, name{}, func(family tableFamily, chain attributes) {
-		hook, table := chain.get(unix.NFTA_CHAIN_HOOK), chain.text(unix.NFTA_CHAIN_TABLE)
-		if hook != nil && chain.text(unix.NFTA_CHAIN_TYPE) != "nat" && table != nftables.TableName {
-			r.bases = append(r.bases, baseChain{name{family, table, chain.text(unix.NFTA_CHAIN_NAME)},
-				hook.number(unix.NFTA_HOOK_HOOKNUM), int32(hook.number(unix.NFTA_HOOK_PRIORITY)), chain.is(unix.NFTA_CHAIN_POLICY, codeDrop)})
+	r.err = dumpNFT(unix.NFT_MSG_GETCHAIN, name{}, func(family tableFamily, chain nl.Attributes) {
+		hook, table := chain.Get(unix.NFTA_CHAIN_HOOK), chain.Text(unix.NFTA_CHAIN_TABLE)
+		if hook != nil && chain.Text(unix.NFTA_CHAIN_TYPE) != "nat" && table != nftables.TableName {
+			r.bases = append(r.bases, baseChain{name{family, table, chain.Text(unix.NFTA_CHAIN_NAME)},
+				hook.Number(unix.NFTA_HOOK_HOOKNUM), int32(hook.Number(unix.NFTA_HOOK_PRIORITY)), chain.Is(unix.NFTA_CHAIN_POLICY, codeDrop)})
 		}
 	})
 	slices.SortStableFunc(r.bases, func(a, b baseChain) int {
@@ -68,9 +68,9 @@ func readRuleset() *ruleset {
 func (r *ruleset) rules(chain name) []rule {
 	if _, known := r.chains[chain]; !known && r.err == nil {
 		var rules []rule
-		r.err = dumpNFT(unix.NFT_MSG_GETRULE, chain, func(_ tableFamily, a attributes) {
-			if a.text(unix.NFTA_RULE_CHAIN) == chain.name {
-				rules = append(rules, rule{a.long(unix.NFTA_RULE_HANDLE), slices.Clone(a.get(unix.NFTA_RULE_EXPRESSIONS))})
+		r.err = dumpNFT(unix.NFT_MSG_GETRULE, chain, func(_ tableFamily, a nl.Attributes) {
+			if a.Text(unix.NFTA_RULE_CHAIN) == chain.name {
+				rules = append(rules, rule{a.Get(unix.NFTA_RULE_HANDLE).Uint(), slices.Clone(a.Get(unix.NFTA_RULE_EXPRESSIONS))})
 			}
 		})
 		r.chains[chain] = rules
@@ -82,14 +82,14 @@ func (r *ruleset) elements(set name) (all []element, whole bool) {
 	const maxElements, keyEnd = 4096, 10
 	if _, known := r.sets[set]; !known && r.err == nil {
 		all = []element{}
-		r.err = dumpNFT(unix.NFT_MSG_GETSETELEM, set, func(_ tableFamily, list attributes) {
-			for _, a := range list.get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).all() {
-				key := a.value(unix.NFTA_SET_ELEM_KEY)
-				if all == nil || len(all) == maxElements || key == nil || a.get(keyEnd) != nil {
+		r.err = dumpNFT(unix.NFT_MSG_GETSETELEM, set, func(_ tableFamily, list nl.Attributes) {
+			for _, a := range list.Get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).All() {
+				key := a.Data(unix.NFTA_SET_ELEM_KEY)
+				if all == nil || len(all) == maxElements || key == nil || a.Get(keyEnd) != nil {
 					all = nil
 					return
 				}
-				all = append(all, element{slices.Clone(key), a.number(unix.NFTA_SET_ELEM_FLAGS)&unix.NFT_SET_ELEM_INTERVAL_END != 0, verdictIn(a.get(unix.NFTA_SET_ELEM_DATA))})
+				all = append(all, element{slices.Clone(key), a.Number(unix.NFTA_SET_ELEM_FLAGS)&unix.NFT_SET_ELEM_INTERVAL_END != 0, verdictIn(a.Get(unix.NFTA_SET_ELEM_DATA))})
 			}
 		})
 		slices.SortFunc(all, func(a, b element) int {
@@ -203,12 +203,4 @@ func (r *ruleset) hasChains(in name, prefix string) bool {
 		}
 	}
 	return false
-}
-
-// attributes select a chain's rules or a set's elements, whose messages number them alike.
-func (n name) attributes() []*nl.RtAttr {
-	if n.table == "" {
-		return nil
-	}
-	return []*nl.RtAttr{nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated(n.table)), nl.NewRtAttr(unix.NFTA_RULE_CHAIN, nl.ZeroTerminated(n.name))}
 }

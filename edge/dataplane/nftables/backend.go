@@ -46,7 +46,7 @@ func New(ctx context.Context, log *slog.Logger) (*Backend, error) {
 	if b.kernel, err = openSocket(); err != nil {
 		return nil, err
 	}
-	if b.watcher, err = newWatcher(b.kernel.port); err != nil {
+	if b.watcher, err = newWatcher(b.kernel.conn.Port); err != nil {
 		return nil, errors.Join(err, b.kernel.close())
 	}
 	return b, nil

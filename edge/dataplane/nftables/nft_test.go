@@ -12,6 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 	"sigs.k8s.io/knftables"
+
+	"github.com/edgelb/edgelb/edge/internal/nl"
 )
 
 // constantKey is the user data by which nft 1.1.3 notes a key that was declared
@@ -23,17 +25,15 @@ func addNewerSet(t *testing.T, table string) {
 	t.Helper()
 	var b batch
 	b.begin()
-	end := b.request(unix.NFT_MSG_NEWTABLE, unix.NLM_F_CREATE, unix.NFPROTO_IPV4)
-	b.text(unix.NFTA_TABLE_NAME, table)
-	end()
-	end = b.request(unix.NFT_MSG_NEWSET, unix.NLM_F_CREATE, unix.NFPROTO_IPV4)
-	b.text(unix.NFTA_SET_TABLE, table)
-	b.text(unix.NFTA_SET_NAME, "newer")
-	b.attribute(unix.NFTA_SET_KEY_TYPE, "\x00\x00\x00\x07")
-	b.attribute(unix.NFTA_SET_KEY_LEN, "\x00\x00\x00\x04")
-	b.attribute(unix.NFTA_SET_ID, "\x00\x00\x00\x01")
-	b.attribute(unix.NFTA_SET_USERDATA, "\x00\x04\x02\x00\x00\x00"+constantKey)
-	end()
+	b.Request(nl.NFTables(unix.NFT_MSG_NEWTABLE, unix.NLM_F_CREATE, unix.NFPROTO_IPV4), func() { b.Text(unix.NFTA_TABLE_NAME, table) })
+	b.Request(nl.NFTables(unix.NFT_MSG_NEWSET, unix.NLM_F_CREATE, unix.NFPROTO_IPV4), func() {
+		b.Text(unix.NFTA_SET_TABLE, table)
+		b.Text(unix.NFTA_SET_NAME, "newer")
+		b.Uint32(unix.NFTA_SET_KEY_TYPE, 7)
+		b.Uint32(unix.NFTA_SET_KEY_LEN, 4)
+		b.Uint32(unix.NFTA_SET_ID, 1)
+		b.Bytes(unix.NFTA_SET_USERDATA, []byte("\x00\x04\x02\x00\x00\x00"+constantKey)...)
+	})
 	kernel, err := openSocket()
 	if err != nil {
 		t.Fatal(err)
@@ -99,9 +99,9 @@ func TestSetsThatCrashAnOlderNFTComeWithAWarning(t *testing.T) {
 	backend, _ := start(t)
 	var harmful []string
 	for _, protocol := range backend.kernel.ownTables() {
-		if err := backend.kernel.dump(unix.NFT_MSG_GETSET, protocol, "", func(set attributes) {
-			if bytes.Contains(set[unix.NFTA_SET_USERDATA], []byte(constantKey[2:])) {
-				harmful = append(harmful, set.text(unix.NFTA_SET_NAME))
+		if err := backend.kernel.dump(unix.NFT_MSG_GETSET, protocol, "", func(set nl.Attributes) {
+			if bytes.Contains(set.Get(unix.NFTA_SET_USERDATA), []byte(constantKey[2:])) {
+				harmful = append(harmful, set.Text(unix.NFTA_SET_NAME))
 			}
 		}); err != nil {
 			t.Fatal(err)

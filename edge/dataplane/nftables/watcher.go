@@ -1,43 +1,29 @@
 package nftables
 
 import (
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"syscall"
+	"math"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/edgelb/edgelb/edge/internal/nl"
 )
 
 // watcher learns from the kernel's events when someone else touches edgelb's
 // tables, so an idle agent never has to read them.
 type watcher struct {
-	events *socket
+	events *nl.Conn
 	// touched and rulesTouched last until reset.
 	touched, rulesTouched bool
 }
 
-const eventBufferSize = 4 << 20
+const eventQueue = 4 << 20
 
 // newWatcher ignores what is written through the socket with the given port.
 func newWatcher(ownPort uint32) (*watcher, error) {
-	events, err := openSocket()
+	events, err := nl.Listen(unix.NETLINK_NETFILTER, eventQueue, nl.NotFrom(ownPort), unix.NFNLGRP_NFTABLES)
 	if err != nil {
-		return nil, err
-	}
-	const portOffset = 12 // of nlmsg_pid; the filter reads it as big-endian
-	filter := []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: portOffset},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, ownPort)), Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
-		{Code: unix.BPF_RET | unix.BPF_K, K: receiveSize},
-	}
-	if err := errors.Join(
-		unix.SetsockoptSockFprog(events.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
-		unix.SetsockoptInt(events.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, eventBufferSize),
-		unix.SetsockoptInt(events.fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, unix.NFNLGRP_NFTABLES),
-	); err != nil {
-		return nil, errors.Join(fmt.Errorf("listen for nftables events: %w", err), events.close())
+		return nil, fmt.Errorf("listen for nftables events: %w", err)
 	}
 	return &watcher{events: events}, nil
 }
@@ -45,14 +31,14 @@ func newWatcher(ownPort uint32) (*watcher, error) {
 // read takes in the queued events, of which the given number of transactions are ours.
 func (w *watcher) read(ours int) {
 	transactions, ourTable, rules := 0, false, false
-	err := w.events.drain(func(message syscall.NetlinkMessage) {
+	err := w.events.Receive(math.MaxInt, func(message nl.Message) {
 		kind := message.Header.Type & 0xff
 		if kind == unix.NFT_MSG_NEWGEN { // ends a transaction
 			if ourTable {
 				transactions++
 			}
 			ourTable = false
-		} else if attributesOf(message).text(unix.NFTA_TABLE_NAME) == TableName {
+		} else if message.Netfilter().Text(unix.NFTA_TABLE_NAME) == TableName {
 			ourTable, rules = true, rules || kind == unix.NFT_MSG_NEWRULE
 		}
 	})
@@ -83,4 +69,4 @@ func (w *watcher) reset() bool {
 	return rulesTouched
 }
 
-func (w *watcher) close() error { return w.events.close() }
+func (w *watcher) close() error { return w.events.Close() }

@@ -218,7 +218,7 @@ func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
 	if len(chosen) == 0 {
 		// The pinned flows still need a route. The workers turn new ones away.
 		chosen = fittest(offered)
-		weights = slices.Repeat([]uint16{1}, len(chosen))
+		weights = slices.Repeat([]uint32{1}, len(chosen))
 	}
 	if len(chosen) == 0 {
 		return
@@ -247,7 +247,7 @@ func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
 		return
 	}
 	var chosen []candidate
-	var weights []uint16
+	var weights []uint32
 	for i, weight := range weigh(everywhere, j.service.Backends) {
 		if everywhere[i].node == j.config.Node {
 			chosen, weights = append(chosen, everywhere[i]), append(weights, weight)

@@ -96,13 +96,13 @@ func hinted[T comparable](all []candidate, here T, places func(*model.Hints) []T
 }
 
 // pick returns nil if there is nothing to choose from. A nil weights is an even spread.
-func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint16) *EndpointSet {
+func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint32) *EndpointSet {
 	if len(chosen) == 0 {
 		return nil
 	}
 	targets := make([]WeightedEndpoint, 0, len(chosen))
 	for i, c := range chosen {
-		weight := uint16(1)
+		weight := uint32(1)
 		if weights != nil {
 			weight = weights[i]
 		}
@@ -112,7 +112,7 @@ func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint16
 		}
 		targets = append(targets, WeightedEndpoint{c.AddrPort, weight, c.node == p.config.Node || c.node == ""})
 	}
-	var divisor uint16
+	var divisor uint32
 	for _, target := range targets {
 		divisor = gcd(divisor, target.Weight)
 	}

@@ -268,6 +268,7 @@ func (p *Planner) planOwner(owner model.Owner, taken statelessPorts) *outcome {
 	if service := p.edgeServices[owner]; service != nil {
 		p.planEdgeService(result, service, taken)
 	}
+	markSharing(result.claims)
 	p.refuse(result)
 	return result
 }

@@ -132,6 +132,9 @@ type Frontend struct {
 	// Outside serves all other flows.
 	Outside      *EndpointSet
 	DropUnserved bool
+	// SharesEndpoints says that the owner's frontends repeat their endpoints so often
+	// that a back end should keep one copy for all, even if that is dearer to change.
+	SharesEndpoints bool
 
 	// Restricted drops flows whose source is not in SourceRanges, which may
 	// be empty. The ranges do not overlap and are of the frontend's family.
@@ -161,13 +164,13 @@ func (f *Frontend) LastPort() uint16 { return max(f.Port, f.EndPort) }
 
 // EndpointSets returns those of FromEdge, Inside and Outside that are set.
 func (f *Frontend) EndpointSets() []*EndpointSet {
-	picks := make([]*EndpointSet, 0, 3)
-	for _, pick := range [...]*EndpointSet{f.FromEdge, f.Inside, f.Outside} {
-		if pick != nil {
-			picks = append(picks, pick)
+	sets := make([]*EndpointSet, 0, 3)
+	for _, set := range [...]*EndpointSet{f.FromEdge, f.Inside, f.Outside} {
+		if set != nil {
+			sets = append(sets, set)
 		}
 	}
-	return picks
+	return sets
 }
 
 // EndpointSet is a weighted choice among one or more endpoints, in address order.
@@ -179,8 +182,8 @@ type EndpointSet struct {
 // WeightedEndpoint is an endpoint that takes new flows.
 type WeightedEndpoint struct {
 	netip.AddrPort
-	// Weight is at least 1. The weights of an EndpointSet have no common divisor.
-	Weight uint16
+	// Weight is at least 1. The weights of an EndpointSet have no common divisor, and their sum fits the type.
+	Weight uint32
 	// Local says that it may be on this node, so a flow from it to itself
 	// must be masqueraded.
 	Local bool

@@ -9,9 +9,8 @@ import (
 )
 
 const (
-	// maxSlots bounds the sum of an EndpointSet's weights, unless it has more endpoints
-	// than that. A back end may spend a map element on each unit of weight.
-	maxSlots = 16384
+	// maxTotalWeight leaves room for rounding up: a back end draws a 32-bit number below the sum of the weights.
+	maxTotalWeight = 1 << 31
 	// shareTolerance is how far rounding may move a backend's share, relative to it.
 	shareTolerance = 0.005
 	// maxHopWeight is the kernel's limit for a next hop.
@@ -20,7 +19,7 @@ const (
 
 // weigh gives each candidate a small whole weight, such that each backend's
 // candidates together get the backend's share. All shares must be above zero.
-func weigh(chosen []candidate, backends []model.Backend) []uint16 {
+func weigh(chosen []candidate, backends []model.Backend) []uint32 {
 	if len(chosen) == 0 {
 		return nil
 	}
@@ -36,41 +35,49 @@ func weigh(chosen []candidate, backends []model.Backend) []uint16 {
 			smallest, total = min(smallest, perPod[i]), total+float64(backends[i].Weight)
 		}
 	}
-	exactEnough := func(scale float64) bool {
-		return !slices.ContainsFunc(perPod, func(share float64) bool {
-			return math.Abs(math.Round(share*scale)-share*scale) > shareTolerance*share*scale
-		})
-	}
-	scale, limit := 1/smallest, maxSlots/total
-	for step := 2.0; scale < limit && !exactEnough(scale); step++ {
+	scale, limit := 1/smallest, maxTotalWeight/total
+	for step := 2.0; scale < limit && !roundsWell(perPod, scale); step++ {
 		scale = step / smallest
 	}
 	scale = min(scale, limit)
 
-	weights := make([]uint16, len(chosen))
+	weights := make([]uint32, len(chosen))
 	for i, c := range chosen {
-		weights[i] = uint16(max(1, math.Round(perPod[c.backend]*scale)))
+		weights[i] = uint32(max(1, math.Round(perPod[c.backend]*scale)))
 	}
 	return weights
 }
 
+// roundsWell reports whether all shares, once scaled, are close to whole numbers.
+func roundsWell(shares []float64, scale float64) bool {
+	return !slices.ContainsFunc(shares, func(share float64) bool {
+		return math.Abs(math.Round(share*scale)-share*scale) > shareTolerance*share*scale
+	})
+}
+
 // nextHops adds up the weights by node, scaled to what the kernel takes.
-func nextHops(chosen []candidate, weights []uint16) []NextHop {
-	sums := map[model.NodeName]int{}
-	largest := 0
+func nextHops(chosen []candidate, weights []uint32) []NextHop {
+	sums := map[model.NodeName]float64{}
 	for i, c := range chosen {
-		sums[c.node] += int(weights[i])
-		largest = max(largest, sums[c.node])
+		sums[c.node] += float64(weights[i])
 	}
-	scale := min(1, maxHopWeight/float64(largest))
+	shares := slices.Collect(maps.Values(sums))
+	largest := slices.Max(shares)
+	scale := min(1, maxHopWeight/largest)
+	for weight := min(largest, maxHopWeight); weight > 0; weight-- {
+		if roundsWell(shares, weight/largest) {
+			scale = weight / largest
+			break
+		}
+	}
 	var hops []NextHop
 	for _, node := range slices.Sorted(maps.Keys(sums)) {
-		hops = append(hops, NextHop{node, uint16(max(1, math.Round(float64(sums[node])*scale)))})
+		hops = append(hops, NextHop{node, uint16(max(1, math.Round(sums[node]*scale)))})
 	}
 	return hops
 }
 
-func gcd(a, b uint16) uint16 {
+func gcd(a, b uint32) uint32 {
 	for b != 0 {
 		a, b = b, a%b
 	}

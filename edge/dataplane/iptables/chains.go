@@ -39,8 +39,8 @@ func (c chainID) compare(other chainID) int {
 }
 
 // hooks are the built-in chains whose first rule, after Felix's, must jump to
-// edgelb's chain of the same name. None of those accepts a packet, so being first takes no
-// decision away from the rules that follow.
+// edgelb's chain of the same name. None of those accepts a packet that edgelb will not
+// drop later, so being first takes no decision away from the rules that follow.
 var hooks = []chainID{
 	{raw, "PREROUTING"}, {raw, "OUTPUT"},
 	{mangle, "PREROUTING"}, {mangle, "FORWARD"}, {mangle, "OUTPUT"}, {mangle, "POSTROUTING"},

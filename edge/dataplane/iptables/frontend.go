@@ -34,13 +34,14 @@ func (f frontendRules) own(t table, tag string, rules ...string) (jump string) {
 	return f.chain(t, frontendChain(tag, f.FrontendKey), rules...)
 }
 
-// ifAllowed returns rules that do action for the source ranges.
-func (f frontendRules) ifAllowed(action string) []string {
+// bySource returns a jump to a chain that does one thing for the source ranges and
+// another, if any, for the rest. All frontends with these ranges share it.
+func (f frontendRules) bySource(t table, allowed string, otherwise ...string) (jump string) {
 	rules := make([]string, 0, len(f.SourceRanges)+1)
 	for _, sources := range f.SourceRanges {
-		rules = append(rules, rule(from(sources), action))
+		rules = append(rules, rule(from(sources), allowed))
 	}
-	return rules
+	return f.sharedChain(t, "SRC", append(rules, otherwise...))
 }
 
 // translation writes the nat rules. They leave alone a flow that is not to be
@@ -55,24 +56,24 @@ func (f frontendRules) translation() {
 		rules = append(rules, rule("-p tcp", notBareSYN, leave))
 	}
 	if f.FromEdge != nil {
-		rules = append(rules, rule(fromDevices, f.own(nat, "EDGE", f.pick(f.FromEdge)...)))
+		rules = append(rules, rule(fromDevices, f.own(nat, "EDGE", f.choose(f.FromEdge)...)))
 	}
 	if f.Outside != nil {
-		rules = append(rules, f.pick(f.Outside)...)
+		rules = append(rules, f.choose(f.Outside)...)
 	}
-	f.translate(services, "SVC", "SRC", rules)
+	f.translate(services, "SVC", rules)
 	if f.Inside != nil {
-		f.translate(insideServices, "IN", "ISRC", f.pick(f.Inside))
+		f.translate(insideServices, "IN", f.choose(f.Inside))
 	}
 }
 
 // translate leads the allowed sources from a lookup to a chain of the rules.
-func (f frontendRules) translate(lookup *treeKind, tag, sourcesTag string, rules []string) {
-	entry := f.own(nat, tag, rules...)
+func (f frontendRules) translate(lookup *treeKind, tag string, rules []string) {
 	if f.Restricted {
-		entry = f.own(nat, sourcesTag, f.ifAllowed(entry)...)
+		// In this table, to accept is only to leave untranslated.
+		rules = slices.Insert(rules, 0, f.bySource(nat, leave, "-j ACCEPT"))
 	}
-	f.leaf(lookup.leaf(f.selector, comment(f.Owner), entry))
+	f.leaf(lookup.leaf(f.selector, comment(f.Owner), f.own(nat, tag, rules...)))
 }
 
 // refusal stops flows that were not translated. It does not depend on there
@@ -90,7 +91,7 @@ func (f frontendRules) refusal() {
 		verdict = drop
 	}
 	if f.Restricted {
-		verdict = f.own(filter, "SRC", append(f.ifAllowed(verdict), drop)...)
+		verdict = f.bySource(filter, verdict, drop)
 	}
 	if verdict != leave && (verdict != refuse || !f.Exclusive) {
 		f.leaf(unserved.leaf(f.selector, verdict))
@@ -101,22 +102,22 @@ func (f frontendRules) refusal() {
 // destination, which conntrack does not record as a translation. That is a
 // host-network pod behind an external address that is its node's.
 func (f frontendRules) isOwnEndpoint() bool {
-	return slices.ContainsFunc(f.EndpointSets(), func(pick *plan.EndpointSet) bool {
-		return slices.ContainsFunc(pick.Endpoints, func(target plan.WeightedEndpoint) bool {
-			return endpointSelector(f.Frontend, target.AddrPort) == f.selector
+	return slices.ContainsFunc(f.EndpointSets(), func(set *plan.EndpointSet) bool {
+		return slices.ContainsFunc(set.Endpoints, func(endpoint plan.WeightedEndpoint) bool {
+			return endpointSelector(f.Frontend, endpoint.AddrPort) == f.selector
 		})
 	})
 }
 
 // endpoints writes the rules that know a flow by its endpoint.
 func (f frontendRules) endpoints() {
-	for _, pick := range f.EndpointSets() {
-		for _, target := range pick.Endpoints {
+	for _, set := range f.EndpointSets() {
+		for _, endpoint := range set.Endpoints {
 			if f.Protocol == model.TCP {
-				f.leaf(endpointSources.leaf(endpointSelector(f.Frontend, target.AddrPort), drop))
+				f.leaf(endpointSources.leaf(endpointSelector(f.Frontend, endpoint.AddrPort), drop))
 			}
-			if target.Local {
-				pod := wholeAddress(target.Addr())
+			if endpoint.Local {
+				pod := wholeAddress(endpoint.Addr())
 				f.leaf(hairpins.leafRule(pod, rule(pod.asSource(), pod.asDestination(), masquerade)))
 			}
 		}
@@ -155,7 +156,7 @@ func (f frontendRules) synProxy() {
 	// kernels refuse that, and the connection can stall until the SYN-ACK is resent.
 	f.leaf(proxyACKs.leaf(f.selector, notFromNode, stripTimestamp))
 	if f.Restricted {
-		answer = f.own(mangle, "SYN", f.ifAllowed(answer)...)
+		answer = f.bySource(mangle, answer)
 	}
 	f.leaf(handshakes.leaf(f.selector, answer))
 }

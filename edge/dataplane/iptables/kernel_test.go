@@ -158,7 +158,7 @@ func (g generator) frontend() *plan.Frontend {
 		*pick = &plan.EndpointSet{Source: plan.SourcePolicy(g.IntN(4))}
 		for range 1 + g.IntN(4) {
 			endpoint := netip.AddrPortFrom(g.address(family, 244), endpointPort)
-			(*pick).Endpoints = append((*pick).Endpoints, plan.WeightedEndpoint{AddrPort: endpoint, Weight: uint16(1 + g.IntN(9)), Local: g.oneIn(3)})
+			(*pick).Endpoints = append((*pick).Endpoints, plan.WeightedEndpoint{AddrPort: endpoint, Weight: uint32(1 + g.IntN(9)), Local: g.oneIn(3)})
 			if g.oneIn(3) {
 				f.Hosted = append(f.Hosted, endpoint)
 			}

@@ -71,6 +71,13 @@ func (s *share) chain(t table, name string, rules ...string) (jump string) {
 	return "-j " + name
 }
 
+// sharedChain makes a chain that is named after its rules, and returns a jump to it.
+func (s *share) sharedChain(t table, tag string, rules []string) (jump string) {
+	name := hashedName(tag, body(rules))
+	s.chains[chainID{t, name}] = rules
+	return "-j " + name
+}
+
 func (s *share) leaf(leaves ...leaf) { s.leaves = append(s.leaves, leaves...) }
 
 // scope is all of the host that a frontend's rules depend on.

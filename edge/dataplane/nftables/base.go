@@ -56,7 +56,7 @@ func (d *dialect) baseFragment(host *plan.Host, t *table) fragment {
 		}
 		b.external = braces(names)
 	}
-	b.sets = []*setSpec{d.addresses, d.endpoints, d.hairpins, d.refusals, d.views[viewOutside].frontends.single}
+	b.sets = []*setSpec{d.addresses, d.tcpEndpoints, d.hairpins, d.refusals, d.views[viewOutside].frontends.single}
 	b.addScreen()
 	b.addTranslation()
 	b.addRefusals()
@@ -109,11 +109,9 @@ func (b *base) owned(kind string, unset uint32) (match string) {
 // addScreen drops what source ranges and limits forbid, before any translation.
 func (b *base) addScreen() {
 	var guard rules
-	for _, pair := range [][2]*setSpec{{b.guarded.single, b.allowed.single}, {b.guarded.ranged, b.allowed.ranged}} {
-		if b.table.has(pair[0]) {
-			guard.add("%s @%s %s . %s saddr != @%s drop", b.keyed(pair[0], b.destination), pair[0].name, b.keyed(pair[1], b.destination), b.ip, pair[1].name)
-		}
-	}
+	b.lookUp(&guard, b.sourceRanges, b.destination+" vmap @%s")
+	// Rules are written before elements, so at an upgrade or a downgrade this keeps a frontend closed until its ranges are there.
+	b.lookUp(&guard, b.guarded, b.destination+" @%s drop")
 	b.chain("guard", guard)
 	screen := rules{"jump guard"}
 	// An unanswered flow stays "new", but only its first packet is unconfirmed.
@@ -132,7 +130,10 @@ func (b *base) addArrival() {
 		in = append(in, restore)
 	}
 	// Conntrack does not translate an out-of-window reply, and the client would answer it with a reset.
-	in.add("ct state invalid %s @%s drop", b.source, b.endpoints.name)
+	in.add("ct state invalid %s @%s drop", b.source, b.tcpEndpoints.name)
+	if b.table.has(b.sharedPorts) {
+		in.add("ct state invalid tcp sport @%s %s saddr @%s drop", b.sharedPorts.name, b.ip, b.sharedAddresses.name)
+	}
 	if b.uses(b.guarded) || b.uses(b.limited) {
 		in.add("ct state new,untracked jump screen")
 	}

@@ -70,19 +70,19 @@ func (d *dialect) addNodeAffinity(f *fragment, s settings, frontend *plan.Fronte
 		key:  []field{d.address}, value: []field{fieldMAC}, dynamic: true, timeout: true,
 	}
 	f.sets = append(f.sets, memory)
-	var nodes []model.MAC
 	var slots []string
-	total := 0
+	var total uint32
 	for _, hop := range frontend.ECMP.Nodes {
-		nodes = append(nodes, hop.Node.MAC())
-		slots = append(slots, fmt.Sprintf("%s : %s", span(total, total+int(hop.Weight)-1), hop.Node.MAC()))
-		total += int(hop.Weight)
+		f.add(d.nextHops, string(newTuple().address(frontend.Address).mac(hop.Node.MAC())), "")
+		slots = append(slots, fmt.Sprintf("%s : %s", span(total, total+uint32(hop.Weight)-1), hop.Node.MAC()))
+		total += uint32(hop.Weight)
 	}
 	remember := fmt.Sprintf("update @%s { %s saddr timeout %ds : ether daddr }", memory.name, d.ip, int(frontend.Affinity.Seconds()))
 	var r rules
-	r.add("ether daddr set %s saddr map @%s ether daddr %s %s return", d.ip, memory.name, literalSet(nodes), remember)
+	r.add("ether daddr set %[1]s saddr map @%[2]s %[1]s daddr . ether daddr @%[3]s %[4]s return", d.ip, memory.name, d.nextHops.name, remember)
 	r.add("delete @%s { %s saddr : ether daddr }", memory.name, d.ip)
-	r.add("ether daddr set jhash %s saddr mod %d seed %#x map %s %s", d.ip, total, s.seed, braces(slots), remember)
+	r.add("jump %s", f.addChain("choose", fmt.Sprintf("ether daddr set %s map %s", d.sourceHash(total, s.seed), braces(slots))))
+	r.add("%s", remember)
 	return f.addChain("affinity", r...)
 }
 

@@ -63,8 +63,9 @@ func texts(fields []field, data string) []string {
 		if f == fieldVerdict {
 			return []string{data}
 		}
-		parts = append(parts, f.text([]byte(data[:f.size()])))
-		data = data[f.size():]
+		size := min(f.size(), len(data))
+		parts = append(parts, f.text([]byte(data[:size])))
+		data = data[size:]
 	}
 	return parts
 }
@@ -93,6 +94,13 @@ func (t tuple) destination(a netip.Addr, p model.Protocol, port uint16) tuple {
 }
 
 func addressKey(a netip.Addr) string { return string(newTuple().address(a)) }
+
+func destinationKey(key plan.FrontendKey) string {
+	return string(newTuple().destination(key.Address, key.Protocol, key.Port))
+}
+
+// portValue is a port by itself, which is not padded.
+func portValue(port uint16) string { return string(newTuple().port(port)[:2]) }
 
 // frontendKeyOf reads the start of a key that tuple.destination built.
 func frontendKeyOf(address field, key string) plan.FrontendKey {

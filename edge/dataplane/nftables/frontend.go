@@ -2,9 +2,7 @@ package nftables
 
 import (
 	"fmt"
-	"net/netip"
-
-	"go4.org/netipx"
+	"strconv"
 
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
@@ -20,20 +18,20 @@ type settings struct {
 // frontendFragment returns a frontend's part of its family's table.
 func (d *dialect) frontendFragment(s settings, frontend *plan.Frontend) fragment {
 	var f fragment
-	for index, pick := range [...]*plan.EndpointSet{viewOutside: frontend.Outside, viewInside: frontend.Inside, viewFromEdge: frontend.FromEdge} {
+	for index, set := range [...]*plan.EndpointSet{viewOutside: frontend.Outside, viewInside: frontend.Inside, viewFromEdge: frontend.FromEdge} {
 		switch {
-		case pick == nil:
+		case set == nil:
 		case index == viewFromEdge && frontend.Stateless:
 			d.addStateless(&f, s, frontend)
 		default:
-			d.addPick(&f, s, d.views[index], frontend, pick)
+			translation{d, &f, s, d.views[index], frontend, set.Source, set.Endpoints}.write()
 		}
 	}
 	if frontend.Exclusive {
 		f.add(d.addresses, addressKey(frontend.Address), "")
 	}
 	if frontend.Outside == nil && frontend.EndPort == 0 {
-		key := string(newTuple().destination(frontend.Address, frontend.Protocol, frontend.Port))
+		key := destinationKey(frontend.FrontendKey)
 		if frontend.DropUnserved {
 			f.add(d.refusals, key, "drop")
 		} else if !frontend.Exclusive {
@@ -61,26 +59,31 @@ func (d *dialect) frontendFragment(s settings, frontend *plan.Frontend) fragment
 }
 
 func (d *dialect) addHosted(f *fragment, frontend *plan.Frontend) {
-	for _, pod := range frontend.Hosted {
-		if frontend.EndPort == 0 {
+	if frontend.EndPort == 0 {
+		for _, pod := range frontend.Hosted {
 			f.add(d.hosted, string(newTuple().destination(pod.Addr(), frontend.Protocol, pod.Port())), "")
-			continue
 		}
-		f.add(d.hostedRanges, fmt.Sprintf("%s daddr %s %s dport %s", d.ip, pod.Addr(), frontend.Protocol, span(frontend.Port, frontend.EndPort)), "")
+	} else if len(frontend.Hosted) > 0 {
+		// All port ranges of a service have the same pods.
+		pods := &setSpec{name: "hosted_" + digest(frontend.Owner.String()), key: []field{d.address}}
+		for _, pod := range frontend.Hosted {
+			f.add(pods, addressKey(pod.Addr()), "")
+		}
+		f.add(d.hostedRanges, fmt.Sprintf("%s dport %s %s daddr @%s", frontend.Protocol, span(frontend.Port, frontend.EndPort), d.ip, pods.name), "")
 	}
 }
 
+// addSourceRanges leads to a chain that all frontends with these ranges share.
 func (d *dialect) addSourceRanges(f *fragment, frontend *plan.Frontend) {
 	if !frontend.Restricted {
 		return
 	}
 	f.addPorts(d.guarded, frontend, "")
-	f.sets = append(f.sets, d.allowed.of(frontend))
-	for _, prefix := range frontend.SourceRanges {
-		key := newTuple().destination(frontend.Address, frontend.Protocol, frontend.Port).address(prefix.Addr()).
-			destination(frontend.Address, frontend.Protocol, frontend.LastPort()).address(netipx.PrefixLastIP(prefix))
-		f.add(d.allowed.of(frontend), string(key), "")
+	verdict := "drop"
+	if len(frontend.SourceRanges) > 0 {
+		verdict = "goto " + f.addChain("sources", fmt.Sprintf("%s saddr != %s drop", d.ip, literalSet(frontend.SourceRanges)))
 	}
+	f.addPorts(d.sourceRanges, frontend, verdict)
 }
 
 // addLimits counts a source over all ports of the service. The kernel bounds
@@ -122,27 +125,29 @@ func (d *dialect) addLimits(f *fragment, frontend *plan.Frontend) {
 
 // addStateless rewrites the destination with no conntrack, and the reply's source back.
 func (d *dialect) addStateless(f *fragment, s settings, frontend *plan.Frontend) {
-	var r rules
-	r.add("notrack meta mark set meta mark | %#x", s.marks.Owned(s.marks.Steer()))
-	total, below := totalWeight(frontend.FromEdge), 0
+	endpoints := frontend.FromEdge.Endpoints
 	back := f.addChain("stateless_reply", fmt.Sprintf("%s saddr set %s udp sport set %d", d.ip, frontend.Address, frontend.Port))
-	for _, target := range frontend.FromEdge.Endpoints {
-		below += int(target.Weight)
-		slot := fmt.Sprintf("jhash %s saddr . udp sport mod %d seed %#x", d.ip, total, s.seed)
-		r.add("%s%s daddr set %s udp dport set %d accept", slotBelow(slot, below, total), d.ip, target.Addr(), target.Port())
-		key := string(newTuple().destination(target.Addr(), model.UDP, target.Port()))
+	for _, endpoint := range endpoints {
+		key := string(newTuple().destination(endpoint.Addr(), model.UDP, endpoint.Port()))
 		f.add(d.statelessSources, key, "")
 		f.add(d.statelessReplies, key, "jump "+back)
 	}
+	slot, port := d.flowHash(model.UDP, slotCount(endpoints), s.seed), portText(endpoints[0].AddrPort)
+	if _, onePort := commonPort(endpoints); !onePort {
+		port = slotMap(slot, endpoints, portText)
+	}
+	var r rules
+	r.add("notrack meta mark set meta mark | %#x", s.marks.Owned(s.marks.Steer()))
+	r.add("jump %s", f.addChain("choose", d.ip+" daddr set "+slotMap(slot, endpoints, addressText)))
+	r.add("udp dport set %s accept", port)
 	f.addPorts(d.stateless, frontend, "goto "+f.addChain("stateless", r...))
 }
 
 // span writes a range; nft refuses one of a single value.
-func span[T uint16 | int](first, last T) string {
-	if first == last {
-		return fmt.Sprint(first)
+func span[T uint16 | uint32](first, last T) string {
+	text := strconv.FormatUint(uint64(first), 10)
+	if first != last {
+		text += "-" + strconv.FormatUint(uint64(last), 10)
 	}
-	return fmt.Sprintf("%d-%d", first, last)
+	return text
 }
-
-func hairpinKey(pod netip.Addr) string { return string(newTuple().address(pod).address(pod)) }

@@ -69,12 +69,14 @@ func (f *fragment) addChain(prefix string, rules ...string) string {
 }
 
 // digest also keeps users' text out of rules: objects are named by it.
-func digest(parts ...string) string {
+func digest(parts ...string) string { return fmt.Sprintf("%016x", hashOf(parts...)) }
+
+func hashOf(parts ...string) uint64 {
 	hash := fnv.New64a()
 	for _, part := range parts {
 		_, _ = hash.Write(append([]byte(part), 0))
 	}
-	return fmt.Sprintf("%016x", hash.Sum64())
+	return hash.Sum64()
 }
 
 // ruleTag is a rule's comment, by which a restarted agent knows it.

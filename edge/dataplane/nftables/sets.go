@@ -20,29 +20,34 @@ type dialect struct {
 	// destination and source are the keys of a portSet.
 	destination, source string
 
-	// The verdict maps that lead to a pick chain, and its endpoint maps.
 	views [3]view
 
-	addresses, endpoints, hairpins, nodes *setSpec
-	refusals, hosted, hostedRanges        *setSpec
-	guarded, allowed, limited, synProxied portSet
-	spread, admitted, stateless           portSet
-	spreadAddresses, directAddresses      *setSpec
-	statelessSources, statelessReplies    *setSpec
-	trackedClients, hostAddresses         *setSpec
-	connections, incoming, outgoing       portSet
-	rateDrops, excessDrops                portSet
+	addresses, hairpins, nodes *setSpec
+	// tcpEndpoints lacks those of the frontends that share theirs. To cost ports plus
+	// addresses, any of sharedAddresses with any of sharedPorts counts as an endpoint.
+	tcpEndpoints, sharedAddresses, sharedPorts *setSpec
+
+	refusals, hosted, hostedRanges             *setSpec
+	guarded, sourceRanges, limited, synProxied portSet
+	spread, admitted, stateless                portSet
+	spreadAddresses, directAddresses           *setSpec
+	statelessSources, statelessReplies         *setSpec
+	trackedClients, hostAddresses              *setSpec
+	connections, incoming, outgoing            portSet
+	rateDrops, excessDrops                     portSet
 
 	// These are in the netdev table.
-	egressAddresses, liveNodes *setSpec
-	sticky                     portSet
+	egressAddresses, nextHops, liveNodes *setSpec
+	sticky                               portSet
 }
 
 // view is one class of source.
 type view struct {
-	name      string
-	frontends portSet
-	endpoints map[model.Protocol]*setSpec
+	name string
+	// frontends lead to a chain that translates. It finds the endpoint in slots, or has the address and finds the port in targetPorts.
+	frontends   portSet
+	slots       map[model.Protocol]*setSpec
+	targetPorts *setSpec
 }
 
 const (
@@ -68,20 +73,20 @@ func newDialect(d dialect) *dialect {
 	address, verdict := []field{d.address}, []field{fieldVerdict}
 	destination := []field{d.address, fieldProtocol, fieldPort}
 	ports := func(spec setSpec) portSet {
-		spec.optional = true
-		if spec.key == nil {
-			spec.key = destination
-		}
+		spec.key, spec.optional = destination, true
 		ranged := spec
 		ranged.name, ranged.interval = spec.name+"_ranges", true
 		return portSet{&spec, &ranged}
 	}
 
 	for i, name := range []string{"outside", "inside", "from_edge"} {
-		d.views[i] = view{name, ports(setSpec{name: name, value: verdict}), map[model.Protocol]*setSpec{}}
+		d.views[i] = view{
+			name, ports(setSpec{name: name, value: verdict}), map[model.Protocol]*setSpec{},
+			&setSpec{name: name + "_target_ports", key: destination, value: []field{fieldPort}},
+		}
 		// One map a protocol: nft 1.0.6 refuses a later rule on a map typed with "th dport".
 		for _, protocol := range []model.Protocol{model.TCP, model.UDP, model.SCTP} {
-			d.views[i].endpoints[protocol] = &setSpec{
+			d.views[i].slots[protocol] = &setSpec{
 				name:   fmt.Sprintf("%s_%s_endpoints", name, protocol),
 				key:    []field{d.address, fieldPort, fieldNumber},
 				value:  []field{d.address, fieldPort},
@@ -90,7 +95,9 @@ func newDialect(d dialect) *dialect {
 		}
 	}
 	d.addresses = &setSpec{name: "addresses", key: address}
-	d.endpoints = &setSpec{name: "endpoints", key: destination}
+	d.tcpEndpoints = &setSpec{name: "endpoints", key: destination}
+	d.sharedAddresses = &setSpec{name: "endpoint_addresses", key: address, optional: true}
+	d.sharedPorts = &setSpec{name: "endpoint_ports", key: []field{fieldPort}, optional: true}
 	d.hairpins = &setSpec{name: "hairpins", key: []field{d.address, d.address}}
 	d.nodes = &setSpec{name: "nodes", key: address}
 	d.refusals = &setSpec{name: "refusals", key: destination, value: verdict}
@@ -100,7 +107,7 @@ func newDialect(d dialect) *dialect {
 	d.hostAddresses = &setSpec{name: "host_addresses", virtual: true, optional: true}
 
 	d.guarded = ports(setSpec{name: "guarded"})
-	d.allowed = ports(setSpec{name: "allowed", key: []field{d.address, fieldProtocol, fieldPort, d.address}, interval: true})
+	d.sourceRanges = ports(setSpec{name: "allowed_sources", value: verdict})
 	d.limited = ports(setSpec{name: "limited", value: verdict})
 	d.synProxied = ports(setSpec{name: "syn_proxied"})
 	d.spread = ports(setSpec{name: "spread"})
@@ -118,6 +125,7 @@ func newDialect(d dialect) *dialect {
 	d.excessDrops = ports(setSpec{name: "count_excess_drops", counted: true})
 
 	d.egressAddresses = &setSpec{name: d.ip + "_direct", key: address, optional: true}
+	d.nextHops = &setSpec{name: d.ip + "_next_hops", key: []field{d.address, fieldMAC}}
 	d.liveNodes = &setSpec{name: d.ip + "_live", key: []field{d.address, fieldMAC}}
 	d.sticky = ports(setSpec{name: d.ip + "_affinity", value: verdict})
 	return &d

@@ -16,51 +16,55 @@ import (
 // certain is probability 1 as the statistic match stores it.
 const certain = 1 << 31
 
-// pick returns rules that mark a flow and translate it to one of the endpoints.
+// choose returns rules that mark a flow and translate it to one of the endpoints.
 // Each takes its endpoint's share of the flows that the rules before it left.
-func (f frontendRules) pick(pick *plan.EndpointSet) []string {
+func (f frontendRules) choose(set *plan.EndpointSet) []string {
 	protocol := "-p " + f.Protocol.String()
-	rules := []string{"-j " + sourceChains[pick.Source]}
+	rules := []string{"-j " + sourceChains[set.Source]}
 	var remaining uint64
-	for _, target := range pick.Endpoints {
-		remaining += uint64(target.Weight)
+	for _, endpoint := range set.Endpoints {
+		remaining += uint64(endpoint.Weight)
 		if f.Affinity > 0 {
 			seconds := int(math.Ceil(f.Affinity.Seconds()))
-			rules = append(rules, rule(protocol, f.recent(fmt.Sprintf("--update --seconds %d --reap", seconds), target), translateTo(target)))
+			rules = append(rules, rule(protocol, f.recent(fmt.Sprintf("--update --seconds %d --reap", seconds), endpoint), translateTo(endpoint)))
 		}
 	}
-	for _, target := range pick.Endpoints {
-		chance := uint32(certain * uint64(target.Weight) / remaining)
-		remaining -= uint64(target.Weight)
+	for i, endpoint := range set.Endpoints {
+		chance := uint32(certain * uint64(endpoint.Weight) / remaining)
+		remaining -= uint64(endpoint.Weight)
 		var choose, remember string
 		switch {
 		case remaining == 0:
-		case f.Affinity > 0 && pick.Source == plan.SourceSteer:
+		case f.Affinity > 0 && set.Source == plan.SourceSteer:
 			// The router spreads one source over all edges, which share no memory.
-			choose = hashOfSource(f.family, f.hashSeed^crc32.ChecksumIEEE(target.Addr().AsSlice()), chance)
+			salt := f.hashSeed ^ crc32.ChecksumIEEE(endpoint.Addr().AsSlice())
+			if i > 0 && set.Endpoints[i-1].Addr() == endpoint.Addr() {
+				salt += uint32(endpoint.Port()) // the same hash again would match only sources that are gone
+			}
+			choose = hashOfSource(f.family, salt, chance)
 		default:
 			choose = "-m statistic --mode random --probability " + strconv.FormatFloat(float64(chance)/certain, 'f', 11, 64)
 		}
 		if f.Affinity > 0 {
-			remember = f.recent("--set", target)
+			remember = f.recent("--set", endpoint)
 		}
-		rules = append(rules, rule(protocol, choose, remember, translateTo(target)))
+		rules = append(rules, rule(protocol, choose, remember, translateTo(endpoint)))
 	}
 	return rules
 }
 
-func translateTo(target plan.WeightedEndpoint) string {
-	if target.Port() == 0 {
-		return "-j DNAT --to-destination " + target.Addr().String()
+func translateTo(endpoint plan.WeightedEndpoint) string {
+	if endpoint.Port() == 0 {
+		return "-j DNAT --to-destination " + endpoint.Addr().String()
 	}
-	return "-j DNAT --to-destination " + target.String()
+	return "-j DNAT --to-destination " + endpoint.String()
 }
 
 // recent uses the list of an endpoint's sources. The kernel frees a list with
 // the last rule that names it, so a removed endpoint is forgotten.
-func (f frontendRules) recent(operation string, target plan.WeightedEndpoint) string {
+func (f frontendRules) recent(operation string, endpoint plan.WeightedEndpoint) string {
 	return rule("-m recent", operation,
-		"--name", hashedName("EP", f.AffinityGroup+" "+target.String()),
+		"--name", hashedName("EP", f.AffinityGroup+" "+endpoint.String()),
 		"--mask", byFamily(f.family, "255.255.255.255", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff"), "--rsource")
 }
 

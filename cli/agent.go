@@ -110,6 +110,9 @@ func (a *agentFlags) run(ctx context.Context) error {
 	}
 
 	identity := v1alpha1.EdgeNodeStatus{Dataplane: a.plan.dataplane, Transport: a.plan.transport, Version: version()}
+	identity.Settings = &v1alpha1.AgentSettings{
+		TunnelPort: int32(config.Plan.TunnelPort), HashSeed: int64(config.Plan.HashSeed), ReplicationPort: int32(config.ReplicationPort),
+	}
 	if address, ok := listener.Addr().(*net.TCPAddr); ok {
 		identity.HTTPPort = int32(address.Port)
 	}

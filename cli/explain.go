@@ -19,7 +19,7 @@ func newExplain() *cobra.Command {
 		Use:   "explain NAME|ADDRESS",
 		Short: "Draw a service's path from router to pods, and name the first broken link",
 		Long: "Draw the path of an EdgeService, or of a Service of type LoadBalancer, from the routers over edges and nodes to the pods,\n" +
-			"with weights and counters, and name the first broken link and its mend.\nThe exit code is 1 if a link is broken; warnings alone leave it 0.",
+			"with weights and counters, and name the first broken link and its fix.\nThe exit code is 1 if a link is broken; warnings alone leave it 0.",
 		Example: "  edgelb explain web\n  edgelb explain -n shop svc/checkout\n  edgelb explain 203.0.113.10:443",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {

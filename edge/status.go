@@ -93,7 +93,7 @@ func (n *Node) publish(change plan.Change) {
 
 func (n *Node) tunnelError() error {
 	if k := &n.kernel; k.underlay.IsValid() && k.machine.UplinkMTU == 0 {
-		return fmt.Errorf("no device has the Node's address %s, so it carries no EdgeService; check kubelet's --node-ip", k.underlay)
+		return fmt.Errorf("no device has the Node's address %s, so it carries no EdgeService; %w", k.underlay, model.Fix("check kubelet's --node-ip"))
 	}
 	return cmp.Or(n.cannotTunnel(), n.cluster.MarkError())
 }
@@ -102,10 +102,11 @@ func (n *Node) tunnelError() error {
 func (n *Node) cannotTunnel() error {
 	k := &n.kernel
 	if gap, found := n.config.Plan.Lacks.Of(model.FamilyOf(k.underlay), model.FeatureFamily); found && k.underlay.IsValid() {
-		return fmt.Errorf("the node carries no EdgeService, since a tunnel from %s needs %s; provide that and restart the agent", k.underlay, gap.Needs)
+		return fmt.Errorf("the node carries no EdgeService, since a tunnel from %s needs %s; %w", k.underlay, gap.Needs,
+			model.Fix("provide that and restart the agent"))
 	}
 	if k.noDevices != nil {
-		return fmt.Errorf("the node carries no EdgeService, since %w; provide that and restart the agent", k.noDevices)
+		return fmt.Errorf("the node carries no EdgeService, since %w; %w", k.noDevices, model.Fix("provide that and restart the agent"))
 	}
 	return nil
 }

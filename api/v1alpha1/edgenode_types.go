@@ -80,6 +80,10 @@ type EdgeNodeStatus struct {
 	// +optional
 	HTTPPort int32 `json:"httpPort,omitempty"`
 
+	// Settings must agree among the nodes. Older agents do not report them.
+	// +optional
+	Settings *AgentSettings `json:"settings,omitempty"`
+
 	// Programmed are the service addresses that this edge forwards. An entry is an address, or a range "first-last".
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=8192
@@ -139,6 +143,21 @@ type EdgeNodeStatus struct {
 	// +kubebuilder:validation:MaxItems=32
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Fixes say what to do about the conditions.
+	// +optional
+	Fixes Fixes `json:"fixes,omitempty"`
+}
+
+// AgentSettings are the values of an agent's flags of the same names.
+type AgentSettings struct {
+	// +required
+	TunnelPort int32 `json:"tunnelPort"`
+	// +required
+	HashSeed int64 `json:"hashSeed"`
+	// ReplicationPort is 0 if replication is off.
+	// +required
+	ReplicationPort int32 `json:"replicationPort"`
 }
 
 // ReasonProgrammingFailed says that an agent cannot write to its kernel.
@@ -172,6 +191,10 @@ type Session struct {
 	// LastError says why the session is down, or last was.
 	// +optional
 	LastError string `json:"lastError,omitempty"`
+
+	// Fix is the end of lastError that says what to do, if it has one.
+	// +optional
+	Fix string `json:"fix,omitempty"`
 
 	// BFD is the state of the BFD session, if there is one: Up, Init, Down or AdminDown.
 	// +optional
@@ -207,6 +230,9 @@ type Problem struct {
 	Reason string `json:"reason"`
 	// +optional
 	Message string `json:"message,omitempty"`
+	// Fix is the end of message that says what to do, if it has one.
+	// +optional
+	Fix string `json:"fix,omitempty"`
 	// Blocking says that the node does not serve the object.
 	// +optional
 	Blocking bool `json:"blocking,omitempty"`
@@ -218,12 +244,15 @@ type Check struct {
 	Name string `json:"name"`
 	// +required
 	OK bool `json:"ok"`
+	// Unchecked says that the check could not be made, and message why. Ok is then true.
+	// +optional
+	Unchecked bool `json:"unchecked,omitempty"`
 	// +optional
 	Message string `json:"message,omitempty"`
 	// Value is what was found, in one word, for the checks that have one.
 	// +optional
 	Value string `json:"value,omitempty"`
-	// Fix says what to do about a failure. Without it, message ends with that.
+	// Fix says what to do about a failure. Older agents end message with that instead.
 	// +optional
 	Fix string `json:"fix,omitempty"`
 	// Commands carry out the fix, in a root shell on the node.

@@ -340,6 +340,10 @@ type EdgeServiceStatus struct {
 	// +kubebuilder:validation:MaxItems=32
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Fixes say what to do about Allocated, BackendsReady and Degraded.
+	// +optional
+	Fixes Fixes `json:"fixes,omitempty"`
 }
 
 // AllocatedAddress is an address that a service holds.

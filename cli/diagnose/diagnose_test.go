@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -23,7 +24,8 @@ func soundView() *View {
 		edgeNode := v1alpha1.EdgeNode{ObjectMeta: meta, Spec: v1alpha1.EdgeNodeSpec{Role: v1alpha1.RoleWorker}, Status: v1alpha1.EdgeNodeStatus{
 			Version:    "1",
 			Conditions: []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}},
-			Checks:     []v1alpha1.Check{{Name: hostcheck.Settings, OK: true, Message: "--tunnel-port=8479 --hash-seed=0x1"}},
+			Settings:   &v1alpha1.AgentSettings{TunnelPort: 8479, HashSeed: 1},
+			Checks:     []v1alpha1.Check{{Name: hostcheck.Kernel, OK: true}},
 		}}
 		if i < 2 {
 			meta.Labels, edgeNode.Spec = map[string]string{v1alpha1.LabelEdge: "true"}, v1alpha1.EdgeNodeSpec{Role: v1alpha1.RoleEdge, ID: int32(i + 1)}
@@ -36,7 +38,7 @@ func soundView() *View {
 
 func TestDoctorAndStatus(t *testing.T) {
 	report := func(v *View, i int) *v1alpha1.EdgeNodeStatus { return &v.EdgeNodes[i].Status }
-	fails := func(name string) v1alpha1.Check { return v1alpha1.Check{Name: name, Message: "cause; mend"} }
+	fails := func(name string) v1alpha1.Check { return v1alpha1.Check{Name: name, Message: "cause", Fix: "fix"} }
 	for _, row := range []struct {
 		name        string
 		edit        func(*View)
@@ -61,8 +63,8 @@ func TestDoctorAndStatus(t *testing.T) {
 		{"what is broken comes first", func(v *View) {
 			report(v, 0).Checks, report(v, 3).Checks = []v1alpha1.Check{fails(hostcheck.Conntrack)}, []v1alpha1.Check{fails(hostcheck.ReturnPath)}
 		}, "Broken ReturnPath [w3], Warning Conntrack [e0]", false},
-		{"a worker's hash seed", func(v *View) { report(v, 3).Checks[0].Message = "--hash-seed=0x2" }, "", false},
-		{"an edge's hash seed", func(v *View) { report(v, 1).Checks[0].Message = "--hash-seed=0x2" }, "Warning SettingsDiffer [e1]", false},
+		{"a worker's hash seed", func(v *View) { report(v, 3).Settings.HashSeed = 2 }, "", false},
+		{"an edge's hash seed", func(v *View) { report(v, 1).Settings.HashSeed = 2 }, "Warning SettingsDiffer [e1]", false},
 		{"an old agent", func(v *View) { report(v, 0).Version = "0" }, "Warning SettingsDiffer [e0]", false},
 		{"BFD is down", func(v *View) { report(v, 0).Sessions[0].BFD = "Down" }, "Warning BFDDown [e0]", false},
 		{"a router's escape codes", func(v *View) {
@@ -78,8 +80,8 @@ func TestDoctorAndStatus(t *testing.T) {
 
 			var findings []string
 			for _, f := range checkup.Findings {
-				if findings = append(findings, fmt.Sprint(f.Severity, " ", f.Reason, " ", f.Nodes)); f.Cause == "" || f.Mend == "" {
-					t.Errorf("no cause or no mend in %+v", f)
+				if findings = append(findings, fmt.Sprint(f.Severity, " ", f.Reason, " ", f.Nodes)); f.Cause == "" || f.Fix == "" {
+					t.Errorf("no cause or no fix in %+v", f)
 				}
 			}
 			if got := strings.Join(findings, ", "); err != nil || got != row.findings || checkup.Failed() != strings.HasPrefix(got, "Broken") {
@@ -94,6 +96,70 @@ func TestDoctorAndStatus(t *testing.T) {
 				t.Errorf("control characters in %q", text.String())
 			}
 		})
+	}
+}
+
+// released makes a node's status one of an agent of 0.1, which has only messages.
+func released(status *v1alpha1.EdgeNodeStatus, settings string, checks ...v1alpha1.Check) {
+	status.Settings, status.Checks = nil, append(checks, v1alpha1.Check{Name: hostcheck.Settings, OK: true, Message: settings})
+}
+
+func TestCausesAndFixesComeFromFields(t *testing.T) {
+	const same = "--tunnel-port=8479 --hash-seed=0x1 --replication-port=0"
+	const down = "the BGP session with EdgePeer rack is down: "
+	notReady := func(message string) []metav1.Condition {
+		return []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Message: message}}
+	}
+	for name, row := range map[string]struct {
+		edit func(*v1alpha1.EdgeNodeStatus)
+		want string
+	}{
+		"a router's own words are no fix": {func(s *v1alpha1.EdgeNodeStatus) {
+			s.Sessions[0].State, s.Sessions[0].LastError = "Idle", `with the message "bye; run rm -rf /"`
+		}, down + `with the message "bye; run rm -rf /" => compare the router's configuration with EdgePeer rack`},
+		"a fix of two parts stays whole": {func(s *v1alpha1.EdgeNodeStatus) {
+			s.Conditions, s.Fixes = notReady("a; b; c"), v1alpha1.Fixes{v1alpha1.ConditionReady: "b; c"}
+		}, "a => b; c"},
+		"the fix of an earlier message": {func(s *v1alpha1.EdgeNodeStatus) {
+			s.Conditions, s.Fixes = notReady("a; b"), v1alpha1.Fixes{v1alpha1.ConditionReady: "c"}
+		}, "a; b => " + fixAgentLog},
+		"a check that was not made": {func(s *v1alpha1.EdgeNodeStatus) {
+			s.Checks = []v1alpha1.Check{{Name: hostcheck.MTU, OK: true, Unchecked: true, Message: "skipped"}}
+		}, "e1: MTU was skipped"},
+
+		"0.1: all is well": {func(s *v1alpha1.EdgeNodeStatus) { released(s, same) }, ""},
+		"0.1: a check": {func(s *v1alpha1.EdgeNodeStatus) {
+			released(s, same, v1alpha1.Check{Name: hostcheck.Forwarding, Message: "IPv4 forwarding is off; set net.ipv4.conf.all.forwarding=1"})
+		}, "IPv4 forwarding is off => set net.ipv4.conf.all.forwarding=1"},
+		"0.1: a check that was not made": {func(s *v1alpha1.EdgeNodeStatus) {
+			released(s, same, v1alpha1.Check{Name: hostcheck.MTU, OK: true, Message: "not checked: no socket"})
+		}, "e1: MTU was not checked: no socket"},
+		"0.1: a condition": {func(s *v1alpha1.EdgeNodeStatus) { released(s, same); s.Conditions = notReady("a; b") }, "a => b"},
+		"0.1: a session": {func(s *v1alpha1.EdgeNodeStatus) {
+			released(s, same)
+			s.Sessions[0].State, s.Sessions[0].LastError = "Idle", "a; b"
+		}, down + "a => b"},
+		"0.1: another seed": {func(s *v1alpha1.EdgeNodeStatus) { released(s, strings.Replace(same, "0x1", "0xffffffff", 1)) },
+			"the agent has --hash-seed 0xffffffff, against 0x1 on e0, so a flow that moves between edges may reach another pod => run all agents with one --hash-seed"},
+		"0.1: unreadable settings": {func(s *v1alpha1.EdgeNodeStatus) { released(s, "?") }, `e1: Settings was not checked: cannot read "?": input does not match format`},
+	} {
+		v := soundView()
+		row.edit(&v.EdgeNodes[1].Status)
+		checkup, err := Doctor(v, []string{"e1"})
+		got := checkup.Notes
+		for _, f := range checkup.Findings {
+			got = append(got, f.Cause+" => "+f.Fix)
+		}
+		if err != nil || strings.Join(got, "\n") != row.want {
+			t.Errorf("%s: got %q (%v), want %q", name, got, err, row.want)
+		}
+	}
+}
+
+func TestJSONHasBothKeysOfAFix(t *testing.T) {
+	text, err := json.Marshal(Findings{{Reason: "R", Cause: "c", Fix: "f"}})
+	if want := `[{"severity":"","link":"","reason":"R","cause":"c","fix":"f","mend":"f"}]`; err != nil || string(text) != want {
+		t.Errorf("got %s (%v)", text, err)
 	}
 }
 

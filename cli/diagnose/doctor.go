@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge/hostcheck"
@@ -61,7 +60,7 @@ func Doctor(v *View, only []string) (*Checkup, error) {
 		}
 		report.Nodes = append(report.Nodes, entry)
 	}
-	report.Findings, report.Notes = tidy(slices.DeleteFunc(found, func(f Finding) bool {
+	report.Findings, report.Notes = merged(slices.DeleteFunc(found, func(f Finding) bool {
 		return len(only) > 0 && len(f.Nodes) > 0 && !slices.ContainsFunc(only, func(name string) bool { return slices.Contains(f.Nodes, name) })
 	})), notes.lines()
 	return report, nil
@@ -102,7 +101,7 @@ func (n *node) noteGaps(notes notebook) {
 		notes.add("the agent has not checked the host yet", n.Name)
 	}
 	for _, check := range n.report.Checks {
-		if strings.HasPrefix(check.Message, hostcheck.NotChecked) {
+		if check.Unchecked {
 			notes.add(check.Name+" was "+check.Message, n.Name)
 		}
 		if check.Name == hostcheck.ClusterIPs && check.Value != "" {
@@ -127,14 +126,15 @@ func (b notebook) lines() []string {
 // agreements are the settings that agents must share.
 var agreements = []struct {
 	name      string
+	of        func(*node) string
 	severity  Severity
 	edgesOnly bool
 	effect    string
 }{
-	{"--tunnel-port", Broken, false, "no packet crosses the tunnel between them"},
-	{"--hash-seed", Warning, true, "a flow that moves between edges may reach another pod"},
-	{"--replication-port", Warning, false, "their flows are not shared, and break when an edge fails"},
-	{"version", Warning, false, "an upgrade is unfinished"},
+	{"--tunnel-port", tunnelPort, Broken, false, "no packet crosses the tunnel between them"},
+	{"--hash-seed", hashSeed, Warning, true, "a flow that moves between edges may reach another pod"},
+	{"--replication-port", replicationPort, Warning, false, "their flows are not shared, and break when an edge fails"},
+	{"version", (*node).version, Warning, false, "an upgrade is unfinished"},
 }
 
 // disagreements names the nodes that differ from the most.
@@ -143,11 +143,7 @@ func disagreements(nodes []*node) []Finding {
 	for _, rule := range agreements {
 		holders := map[string][]string{}
 		for _, n := range nodes {
-			value := n.setting(rule.name)
-			if rule.name == "version" && n.silence() == nil {
-				value = n.report.Version
-			}
-			if value != "" && (n.isEdge() || !rule.edgesOnly) {
+			if value := rule.of(n); value != "" && (n.isEdge() || !rule.edgesOnly) {
 				holders[value] = append(holders[value], n.Name)
 			}
 		}
@@ -181,7 +177,7 @@ func (n NodeCheckup) cell(names []string) string {
 	cell := "-"
 	for _, check := range n.Checks {
 		switch {
-		case !slices.Contains(names, check.Name), strings.HasPrefix(check.Message, hostcheck.NotChecked):
+		case !slices.Contains(names, check.Name), check.Unchecked:
 		case !check.OK && checkSeverity(check) == Broken:
 			return "BROKEN"
 		case !check.OK:
@@ -204,7 +200,7 @@ func (c *Checkup) WriteText(w io.Writer) error {
 		rows[0] = append(rows[0], column.heading)
 	}
 	for _, n := range c.Nodes {
-		row := []string{n.Name, string(n.Role), n.State}
+		row := []string{n.Name, string(n.Role), stateText(n.State)}
 		for _, column := range columns {
 			row = append(row, n.cell(column.checks))
 		}

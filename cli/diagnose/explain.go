@@ -77,7 +77,7 @@ func Explain(v *View, s Service) *Explanation {
 	}
 	t.judgeNodes()
 	t.readCounters(e)
-	e.Findings = tidy(t.found)
+	e.Findings = merged(t.found)
 	return e
 }
 
@@ -86,7 +86,7 @@ func (s Service) unclaimed() Finding {
 		"create it anew with loadBalancerClass: "+v1alpha1.DefaultLoadBalancerClass+", or install edgelb with loadBalancer.serveClassless=true")
 
 	if class := s.class().Name; class != "" {
-		f.Cause, f.Mend = fmt.Sprintf("the Service has loadBalancerClass %q, and edgelb has not taken it", class),
+		f.Cause, f.Fix = fmt.Sprintf("the Service has loadBalancerClass %q, and edgelb has not taken it", class),
 			"create it anew with edgelb's class, by default "+v1alpha1.DefaultLoadBalancerClass
 	}
 	return f
@@ -159,9 +159,10 @@ func (n *node) seesFailing(check model.Check) bool {
 // judgeConditions takes the operator's word on the address and the backends.
 func (t *tracer) judgeConditions() {
 	allocated, backends := t.condition(v1alpha1.ConditionAllocated), t.condition(v1alpha1.ConditionBackendsReady)
+	fixes := t.edgeService.Status.Fixes
 	t.routable = slices.ContainsFunc(t.endpoints, func(e endpoint) bool { return e.State != model.NotReady })
 	if allocated == unseen || t.view.OperatorStopped {
-		f := newFinding(Warning, LinkOperator, nil, allocated.Reason, unseen.Message, mendOperator)
+		f := newFinding(Warning, LinkOperator, nil, allocated.Reason, unseen.Message, fixOperator)
 		if t.view.OperatorStopped {
 			f.Reason, f.Cause = reasonStopped, t.view.operatorFindings()[0].Cause
 		}
@@ -172,11 +173,11 @@ func (t *tracer) judgeConditions() {
 		allocated, backends = unseen, unseen // they may be out of date
 	}
 	if allocated.Status == metav1.ConditionFalse && (allocated.Reason != backends.Reason || backends.Status != metav1.ConditionFalse) {
-		t.add(newFinding(Broken, LinkAddress, nil, allocated.Reason, "", "correct the service").fromOperator(allocated.Message))
+		t.add(newFinding(Broken, LinkAddress, nil, allocated.Reason, "", "correct the service").reported(allocated.Message, fixes[v1alpha1.ConditionAllocated]))
 	}
 	if backends.Status == metav1.ConditionFalse {
 		t.routable = false
-		t.add(newFinding(Broken, LinkBackends, nil, backends.Reason, "", "correct the backends").fromOperator(backends.Message))
+		t.add(newFinding(Broken, LinkBackends, nil, backends.Reason, "", "correct the backends").reported(backends.Message, fixes[v1alpha1.ConditionBackendsReady]))
 	} else if !t.routable {
 		t.add(newFinding(Broken, LinkBackends, nil, v1alpha1.ReasonNoEndpoints, "no backend has a ready endpoint", "check the Services' selectors and their pods"))
 	} else {
@@ -184,7 +185,7 @@ func (t *tracer) judgeConditions() {
 	}
 	// What agents add to Degraded is taken from their own reports.
 	if degraded := t.condition(v1alpha1.ConditionDegraded); degraded.Status == metav1.ConditionTrue && !t.agentsGive(degraded.Reason) {
-		t.add(newFinding(Warning, LinkAddress, nil, degraded.Reason, "", "see the service's conditions").fromOperator(degraded.Message))
+		t.add(newFinding(Warning, LinkAddress, nil, degraded.Reason, "", "see the service's conditions").reported(degraded.Message, fixes[v1alpha1.ConditionDegraded]))
 	}
 }
 
@@ -248,7 +249,7 @@ func (t *tracer) judgeNodes() {
 func (t *tracer) problemFindings(n *node) []Finding {
 	var found []Finding
 	for _, problem := range t.problems(n) {
-		f := n.finding(Warning, problem.Reason, "", "see kubectl describe edgenode "+n.Name).fromAgent(problem.Message)
+		f := n.finding(Warning, problem.Reason, "", "see kubectl describe edgenode "+n.Name).reported(problem.Message, problem.Fix)
 		if problem.Reason == string(model.ReasonAllChecksFail) {
 			f.Severity, f.Link = Broken, LinkPod
 		} else if problem.Blocking {
@@ -267,7 +268,7 @@ func (t *tracer) concerns(n *node, f Finding, holdsPods bool) bool {
 		return false // a service that misses a feature has a problem that says so
 	case hostcheck.ReturnPath, hostcheck.CNI:
 		return holdsPods && !masquerades
-	case "CutOff":
+	case reasonIsolated:
 		return len(tunnelFindings(t.nodes)) == 0
 	}
 	return !masquerades || n.isEdge() || f.Link == LinkTunnel || f.Reason == hostcheck.Forwarding || n.down()
@@ -303,7 +304,7 @@ func (t *tracer) readCounters(e *Explanation) {
 	}
 	e.Notes = notes.lines()
 	idle := !slices.ContainsFunc(e.Counters, func(c Counters) bool { return c.PacketsIn+c.Connections > 0 })
-	if asked && idle && len(notes) == 0 && !tidy(t.found).Broken() {
+	if asked && idle && len(notes) == 0 && !merged(t.found).Broken() {
 		e.Notes = append(e.Notes, "no packet has reached an edge. If clients are trying, look at the router: an edge cannot see whether its routes are accepted")
 	}
 }

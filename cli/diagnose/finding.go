@@ -3,7 +3,9 @@
 package diagnose
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,7 +18,7 @@ type Severity string
 const (
 	// Broken means that some or all traffic is lost.
 	Broken Severity = "Broken"
-	// Warning means that traffic goes round the fault, or may be lost.
+	// Warning means that traffic goes around the fault, or may be lost.
 	Warning Severity = "Warning"
 )
 
@@ -38,7 +40,7 @@ const (
 // linkOrder is the order in which things must come right.
 var linkOrder = []Link{LinkOperator, LinkAddress, LinkBackends, LinkEdge, LinkRouter, LinkTunnel, LinkNode, LinkPod}
 
-// Finding is one fault and its mend.
+// Finding is one fault and its fix.
 type Finding struct {
 	Severity Severity `json:"severity"`
 	Link     Link     `json:"link"`
@@ -47,13 +49,26 @@ type Finding struct {
 	// Reason is one word for programs.
 	Reason string `json:"reason"`
 	Cause  string `json:"cause"`
-	Mend   string `json:"mend"`
+	Fix    string `json:"fix"`
 	// Commands carry that out, in a root shell on each of the nodes.
 	Commands []string `json:"commands,omitempty"`
 }
 
+// MarshalJSON repeats the fix under the key "mend", which scripts may read.
+func (f Finding) MarshalJSON() ([]byte, error) {
+	type fields Finding
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(struct {
+		fields
+		Mend string `json:"mend"`
+	}{fields(f), f.Fix})
+	return text.Bytes(), err
+}
+
 func newFinding(severity Severity, link Link, nodes []string, reason, cause, fix string) Finding {
-	return Finding{Severity: severity, Link: link, Nodes: nodes, Reason: reason, Cause: cause, Mend: fix}
+	return Finding{Severity: severity, Link: link, Nodes: nodes, Reason: reason, Cause: cause, Fix: fix}
 }
 
 // Findings are sorted: what is broken first, and then along the way to a pod.
@@ -62,45 +77,37 @@ type Findings []Finding
 // Broken reports whether traffic is lost.
 func (all Findings) Broken() bool { return len(all) > 0 && all[0].Severity == Broken }
 
-// tidy merges the findings that differ only in their nodes, and sorts them.
-func tidy(found []Finding) Findings {
+// merged joins the findings that differ only in their nodes, and sorts them.
+func merged(found []Finding) Findings {
 	type sameness struct {
 		Severity
 		Link
-		cause, mend, commands string
+		cause, fix, commands string
 	}
-	merged, at := Findings{}, map[sameness]int{}
+	all, at := Findings{}, map[sameness]int{}
 	for _, f := range found {
-		key := sameness{f.Severity, f.Link, f.Cause, f.Mend, strings.Join(f.Commands, "\n")}
+		key := sameness{f.Severity, f.Link, f.Cause, f.Fix, strings.Join(f.Commands, "\n")}
 		if i, seen := at[key]; seen {
-			merged[i].Nodes = slices.Concat(merged[i].Nodes, f.Nodes)
+			all[i].Nodes = slices.Concat(all[i].Nodes, f.Nodes)
 		} else {
-			at[key], merged = len(merged), append(merged, f)
+			at[key], all = len(all), append(all, f)
 		}
 	}
-	for i := range merged {
-		merged[i].Nodes = distinct(merged[i].Nodes)
+	for i := range all {
+		all[i].Nodes = distinct(all[i].Nodes)
 	}
-	slices.SortStableFunc(merged, func(a, b Finding) int {
+	slices.SortStableFunc(all, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(slices.Index(linkOrder, a.Link), slices.Index(linkOrder, b.Link)))
 	})
-	return merged
+	return all
 }
 
-// fromAgent splits an agent's message, which reads "cause; mend".
-func (f Finding) fromAgent(message string) Finding {
+// reported takes the cause from a status's message, less the fix that the status gives beside it.
+// A fix that the message does not end with belongs to an earlier one.
+func (f Finding) reported(message, fix string) Finding {
 	f.Cause = message
-	if at := strings.LastIndex(message, "; "); at >= 0 {
-		f.Cause, f.Mend = message[:at], message[at+2:]
-	}
-	return f
-}
-
-// fromOperator splits the operator's message, which reads "cause: mend".
-func (f Finding) fromOperator(message string) Finding {
-	f.Cause = message
-	if cause, mend, found := strings.Cut(message, ": "); found && !strings.HasPrefix(message, "annotation ") && !strings.HasPrefix(message, "spec.") {
-		f.Cause, f.Mend = cause, mend
+	if cause, current := strings.CutSuffix(message, fix); current && fix != "" {
+		f.Cause, f.Fix = strings.TrimRight(cause, ";: "), fix
 	}
 	return f
 }

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -26,12 +25,14 @@ type View struct {
 }
 
 const (
-	mendAgentLog = "read the agent's log on that node"
-	mendAgentPod = "see why with kubectl get pods -A -o wide -l app.kubernetes.io/name=edgelb, and in the agent's log"
-	mendOperator = "see why with kubectl get pods -A -l app.kubernetes.io/name=edgelb, and in the operator's log"
+	fixAgentLog = "read the agent's log on that node"
+	fixAgentPod = "see why with kubectl get pods -A -o wide -l app.kubernetes.io/name=edgelb, and in the agent's log"
+	fixOperator = "see why with kubectl get pods -A -l app.kubernetes.io/name=edgelb, and in the operator's log"
 
 	conditionReplicating = "Replicating"
 	reasonStopped        = "OperatorStopped"
+	// reasonIsolated is named after status.cutOff.
+	reasonIsolated = "CutOff"
 )
 
 // advisory are the host checks whose failure need not lose traffic.
@@ -53,7 +54,7 @@ func (v *View) nodes() []*node {
 	}
 	for _, edgeNode := range v.EdgeNodes {
 		if n := byName[edgeNode.Name]; n != nil {
-			n.spec, n.report = edgeNode.Spec, edgeNode.Status
+			n.spec, n.report = edgeNode.Spec, withFields(edgeNode.Status)
 		}
 	}
 	return slices.SortedFunc(maps.Values(byName), func(a, b *node) int { return cmp.Compare(a.Name, b.Name) })
@@ -78,12 +79,12 @@ func (n *node) down() bool {
 	})
 }
 
-func (n *node) finding(severity Severity, reason, cause, mend string) Finding {
+func (n *node) finding(severity Severity, reason, cause, fix string) Finding {
 	link := LinkNode
 	if n.isEdge() {
 		link = LinkEdge
 	}
-	return newFinding(severity, link, []string{n.Name}, reason, cause, mend)
+	return newFinding(severity, link, []string{n.Name}, reason, cause, fix)
 }
 
 // silence says why the node's report cannot be believed, or is nil. A dead agent cannot take its report back.
@@ -93,11 +94,11 @@ func (n *node) silence() *Finding {
 	case n.down():
 		f = n.finding(Broken, "NodeNotReady", "Kubernetes says that the node is not ready", "see why with kubectl describe node")
 	case n.agent.Stopped != "":
-		f = n.finding(Broken, "AgentStopped", "the agent is not running: "+n.agent.Stopped, mendAgentPod)
+		f = n.finding(Broken, "AgentStopped", "the agent is not running: "+n.agent.Stopped, fixAgentPod)
 	case n.spec.Role == "":
-		f = n.finding(Broken, "NoEdgeNode", "the operator has made no EdgeNode for the node", mendOperator)
+		f = n.finding(Broken, "NoEdgeNode", "the operator has made no EdgeNode for the node", fixOperator)
 	case len(n.report.Conditions) == 0:
-		f = n.finding(Broken, "NoReport", "no agent has reported from the node", mendAgentPod)
+		f = n.finding(Broken, "NoReport", "no agent has reported from the node", fixAgentPod)
 	default:
 		return nil
 	}
@@ -116,14 +117,14 @@ func (n *node) findings() []Finding {
 	}
 	for _, condition := range n.report.Conditions {
 		if condition.Status == metav1.ConditionFalse {
-			f := n.finding(Warning, condition.Reason, "", mendAgentLog)
+			f := n.finding(Warning, condition.Reason, "", fixAgentLog)
 			switch condition.Type {
 			case v1alpha1.ConditionReady:
 				f.Severity = Broken
 			case conditionReplicating:
-				f.Mend = "check that the edges' agents run, and that their --replication-port is open to all nodes"
+				f.Fix = "check that the edges' agents run, and that their --replication-port is open to all nodes"
 			}
-			found = append(found, f.fromAgent(condition.Message))
+			found = append(found, f.reported(condition.Message, n.report.Fixes[condition.Type]))
 		}
 	}
 	for _, check := range n.report.Checks {
@@ -132,19 +133,17 @@ func (n *node) findings() []Finding {
 		}
 	}
 	if n.report.CutOff {
-		found = append(found, n.finding(Broken, "CutOff", "the edge reaches none of the nodes that hold pods", "mend the tunnel: see edgelb doctor"))
+		found = append(found, n.finding(Broken, reasonIsolated, "the edge is isolated: it reaches none of the nodes that hold pods", "fix the tunnel: see edgelb doctor"))
 	}
 	if n.report.Drain == v1alpha1.DrainBlocked {
-		found = append(found, n.finding(Warning, "DrainBlocked", "", "add another edge, or end the drain").fromAgent("its drain is blocked: "+n.report.DrainMessage))
+		found = append(found, n.finding(Warning, "DrainBlocked", "its drain is blocked: "+n.report.DrainMessage, "add another edge, or end the drain"))
 	}
 	return found
 }
 
 func (n *node) checkFinding(check v1alpha1.Check) Finding {
-	f := n.finding(checkSeverity(check), check.Name, check.Message, cmp.Or(check.Fix, mendAgentLog))
-	if f.Commands = check.Commands; check.Fix == "" {
-		return f.fromAgent(check.Message)
-	}
+	f := n.finding(checkSeverity(check), check.Name, check.Message, cmp.Or(check.Fix, fixAgentLog))
+	f.Commands = check.Commands
 	return f
 }
 
@@ -165,7 +164,7 @@ func (n *node) state() string {
 	case n.isEdge() && n.spec.ID == 0:
 		return "NoID"
 	case n.report.CutOff:
-		return "CutOff"
+		return reasonIsolated
 	case n.report.Drain == v1alpha1.DrainBlocked:
 		return "DrainBlocked"
 	}
@@ -177,30 +176,42 @@ func (n *node) announces(address netip.Addr) bool {
 	return n.silence() == nil && announced.Contains(address)
 }
 
-func (n *node) check(name string) (v1alpha1.Check, bool) {
-	at := slices.IndexFunc(n.report.Checks, func(c v1alpha1.Check) bool { return c.Name == name })
-	if at < 0 || n.silence() != nil {
-		return v1alpha1.Check{}, false
+// setting returns a function that gives one of an agent's settings, or "" if they are not known.
+func setting(read func(*v1alpha1.AgentSettings) string) func(*node) string {
+	return func(n *node) string {
+		if n.report.Settings == nil || n.silence() != nil {
+			return ""
+		}
+		return read(n.report.Settings)
 	}
-	return n.report.Checks[at], true
 }
 
-// setting returns the value of an agent's flag, or "" if it is not known.
-func (n *node) setting(flag string) string {
-	settings, _ := n.check(hostcheck.Settings)
-	for pair := range strings.FieldsSeq(settings.Message) {
-		if value, found := strings.CutPrefix(pair, flag+"="); found {
-			return value
-		}
+var (
+	tunnelPort      = setting(func(s *v1alpha1.AgentSettings) string { return fmt.Sprint(s.TunnelPort) })
+	hashSeed        = setting(func(s *v1alpha1.AgentSettings) string { return fmt.Sprintf("%#x", s.HashSeed) })
+	replicationPort = setting(func(s *v1alpha1.AgentSettings) string { return fmt.Sprint(s.ReplicationPort) })
+)
+
+func (n *node) version() string {
+	if n.silence() != nil {
+		return ""
 	}
-	return ""
+	return n.report.Version
+}
+
+// stateText puts the usual word beside a state that keeps its name in JSON.
+func stateText(state string) string {
+	if state == reasonIsolated {
+		return "Isolated (" + state + ")"
+	}
+	return state
 }
 
 func (v *View) operatorFindings() []Finding {
 	if !v.OperatorStopped {
 		return nil
 	}
-	return []Finding{newFinding(Broken, LinkOperator, nil, reasonStopped, "no operator holds the lease, so nothing gets an address and conditions may be out of date", mendOperator)}
+	return []Finding{newFinding(Broken, LinkOperator, nil, reasonStopped, "no operator holds the lease, so nothing gets an address and conditions may be out of date", fixOperator)}
 }
 
 func noEdges() Finding {
@@ -226,15 +237,15 @@ func tunnelFindings(nodes []*node) []Finding {
 		delete(lost, name)
 		// A silent node has a finding of its own, which is the better cause.
 		if n := byName[name]; len(others) > 0 && n.silence() == nil {
-			found = append(found, newFinding(Broken, LinkTunnel, []string{name}, "Unreachable", "no probe crosses the tunnel to "+some(others), tunnelMend(n, byName[others[0]])))
+			found = append(found, newFinding(Broken, LinkTunnel, []string{name}, "Unreachable", "no probe crosses the tunnel to "+some(others), tunnelFix(n, byName[others[0]])))
 		}
 	}
 	return found
 }
 
-func tunnelMend(n, other *node) string {
+func tunnelFix(n, other *node) string {
 	const flag = "--tunnel-port"
-	port, theirs := n.setting(flag), other.setting(flag)
+	port, theirs := tunnelPort(n), tunnelPort(other)
 	if port != "" && theirs != "" && port != theirs {
 		return fmt.Sprintf("give the agents one %s: %s has %s, and %s has %s", flag, n.Name, port, other.Name, theirs)
 	}
@@ -246,9 +257,9 @@ func (n *node) sessionFinding(session v1alpha1.Session) *Finding {
 	f := newFinding(Broken, LinkRouter, []string{n.Name}, v1alpha1.ReasonSessionDown, "", "compare the router's configuration with EdgePeer "+session.Peer)
 	switch what := "the BGP session with EdgePeer " + session.Peer; {
 	case session.State != v1alpha1.SessionEstablished:
-		f = f.fromAgent(what + " is down: " + cmp.Or(session.LastError, "it is still "+session.State))
+		f = f.reported(what+" is down: "+cmp.Or(session.LastError, "it is still "+session.State), session.Fix)
 	case session.BFD != "" && session.BFD != "Up":
-		f.Severity, f.Reason, f.Cause, f.Mend = Warning, "BFDDown", what+" is up but its BFD is "+session.BFD+", so failover is slow", "turn on BFD for this neighbour on the router"
+		f.Severity, f.Reason, f.Cause, f.Fix = Warning, "BFDDown", what+" is up but its BFD is "+session.BFD+", so failover is slow", "turn on BFD for this neighbour on the router"
 	default:
 		return nil
 	}

@@ -138,12 +138,12 @@ func (s *Summary) WriteText(w io.Writer) error {
 	edges := [][]string{{"EDGE", "ID", "STATE", "SESSIONS", "DATAPLANE", "VERSION"}}
 	sessions := [][]string{{"EDGE", "PEER", "ROUTER", "BGP", "SINCE", "BFD", "ROUTES", ""}}
 	for _, e := range s.Edges {
-		edges = append(edges, []string{e.Name, fmt.Sprint(e.ID), e.State, fmt.Sprintf("%d/%d", e.established(), len(e.Sessions)), cmp.Or(e.Dataplane, "-"), cmp.Or(e.Version, "-")})
+		edges = append(edges, []string{e.Name, fmt.Sprint(e.ID), stateText(e.State), fmt.Sprintf("%d/%d", e.established(), len(e.Sessions)), cmp.Or(e.Dataplane, "-"), cmp.Or(e.Version, "-")})
 		for _, session := range e.Sessions {
 			sessions = append(sessions, s.sessionRow(e.Name, session))
 		}
 	}
-	section(edges, "No node is an edge: "+noEdges().Mend)
+	section(edges, "No node is an edge: "+noEdges().Fix)
 	section(sessions, "There is no BGP session: an edge needs an EdgePeer.")
 
 	pools := [][]string{{"POOL", "USED", "TOTAL", "USE", "READY", ""}}

@@ -81,7 +81,7 @@ func (p *page) finding(heading string, f Finding) {
 	p.gap()
 	p.line("%s: %s", heading, where)
 	p.wrap("  cause:", f.Cause)
-	p.wrap("  mend: ", f.Mend)
+	p.wrap("  fix:  ", f.Fix)
 	for _, command := range f.Commands {
 		p.line("    %s", command) // whole, so that it can be pasted
 	}

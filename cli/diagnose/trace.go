@@ -92,9 +92,9 @@ func (t *tracer) frontends(n *node, address netip.Addr) []*plan.Frontend {
 // traceEdge says whether an edge announces an address. The findings are those that the edge's own do not cover.
 func (t *tracer) traceEdge(n *node, address netip.Addr, pool string) (Edge, []Finding) {
 	edge := Edge{Name: n.Name, Announces: n.announces(address), Sessions: []v1alpha1.Session{}}
-	because := func(link Link, reason, cause, mend string) (Edge, []Finding) {
+	because := func(link Link, reason, cause, fix string) (Edge, []Finding) {
 		edge.Why = cause
-		return edge, []Finding{newFinding(Broken, link, []string{n.Name}, reason, cause, mend)}
+		return edge, []Finding{newFinding(Broken, link, []string{n.Name}, reason, cause, fix)}
 	}
 	if !edge.Announces && !t.poolChooses(pool, n) {
 		return because(LinkEdge, reasonNotInPool, "the nodeSelector of EdgePool "+pool+" leaves the edge out", "change that selector, or the edge's labels")
@@ -123,8 +123,8 @@ func (t *tracer) traceEdge(n *node, address netip.Addr, pool string) (Edge, []Fi
 		edge.Why = "it refuses the service"
 	case n.report.Drain != "":
 		return because(LinkEdge, string(v1alpha1.DrainDrained), "the edge is drained", "uncordon it, and remove its annotation "+v1alpha1.AnnotationDrain)
-	case n.report.CutOff, tidy(n.findings()).Broken():
-		edge.Why = tidy(n.findings())[0].Cause
+	case n.report.CutOff, merged(n.findings()).Broken():
+		edge.Why = merged(n.findings())[0].Cause
 	case !slices.Contains(planner.Served(), address) && t.edgeService.Spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods:
 		return because(LinkEdge, reasonNoLocalPod, "the service has announceFrom: EdgesWithPods, and no ready pod on the edge", "run a pod there, or set announceFrom: AllEdges")
 	case len(t.view.Peers) == 0:
@@ -140,9 +140,9 @@ func (t *tracer) traceEdge(n *node, address netip.Addr, pool string) (Edge, []Fi
 		troubled := edge.Sessions[slices.IndexFunc(edge.Sessions, hasTrouble)]
 		edge.Why = "the session does not carry the address"
 		return edge, []Finding{newFinding(Broken, LinkRouter, []string{n.Name}, "NotCarried", "", "compare the router's configuration with EdgePeer "+troubled.Peer).
-			fromAgent("the BGP session with EdgePeer " + troubled.Peer + " is up, but " + troubled.LastError)}
+			reported("the BGP session with EdgePeer "+troubled.Peer+" is up, but "+troubled.LastError, troubled.Fix)}
 	default:
-		return because(LinkEdge, v1alpha1.ReasonPending, "the edge has not announced the address yet", "if this lasts, "+mendAgentLog)
+		return because(LinkEdge, v1alpha1.ReasonPending, "the edge has not announced the address yet", "if this lasts, "+fixAgentLog)
 	}
 	return edge, found
 }

@@ -197,7 +197,7 @@ func (r *Result) planNode(state *cluster.State, options Options) {
 		r.Node.Routes = append(r.Node.Routes, strings.TrimSpace(line))
 	}
 	for _, session := range planner.Sessions(plan.Withdrawal{}) {
-		if session.Blocked != "" {
+		if session.Blocked != nil {
 			r.warn("EdgePeer %s: %s", session.Name, session.Blocked)
 		}
 		r.Node.Sessions = append(r.Node.Sessions, newSession(session))

@@ -14,6 +14,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge"
 	"github.com/edgelb/edgelb/edge/iprange"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 const (
@@ -31,7 +32,7 @@ func apiStatus(identity v1alpha1.EdgeNodeStatus, node edge.Status, conditions []
 	for _, session := range first(node.Sessions, v1alpha1.MaxSessions) {
 		stored := v1alpha1.Session{
 			Peer: session.Name, State: string(session.State), Since: metav1.NewTime(session.Since).Rfc3339Copy(),
-			Routes: int32(len(session.Routes)), LastError: clip(session.LastError), BFD: session.BFD,
+			Routes: int32(len(session.Routes)), LastError: clip(session.LastError), Fix: clip(string(session.Fix)), BFD: session.BFD,
 		}
 		if session.Address.IsValid() {
 			stored.Address = session.Address.String()
@@ -57,18 +58,20 @@ func apiStatus(identity v1alpha1.EdgeNodeStatus, node edge.Status, conditions []
 	for _, problem := range first(node.Problems, v1alpha1.MaxProblems) {
 		status.Problems = append(status.Problems, v1alpha1.Problem{
 			Kind: problem.Owner.Kind.String(), Namespace: problem.Owner.Namespace, Name: problem.Owner.Name,
-			Reason: string(problem.Reason), Message: clip(problem.Message), Blocking: problem.Blocking,
+			Reason: string(problem.Reason), Message: clip(problem.Message), Fix: clip(string(problem.Fix)), Blocking: problem.Blocking,
 		})
 	}
 	for _, check := range first(node.Checks, v1alpha1.MaxChecks) {
 		status.Checks = append(status.Checks, v1alpha1.Check{
-			Name: check.Name, OK: check.OK, Message: clip(check.Message),
+			Name: check.Name, OK: check.OK, Unchecked: check.Unchecked, Message: clip(check.Message),
 			Value: check.Value, Fix: clip(check.Fix), Commands: first(check.Commands, v1alpha1.MaxCommands),
 		})
 	}
 
 	status.Conditions = slices.Clone(conditions)
 	meta.SetStatusCondition(&status.Conditions, readyCondition(node))
+	status.Fixes = v1alpha1.Fixes{}
+	status.Fixes.Set(v1alpha1.ConditionReady, clip(string(model.FixIn(node.TunnelErr, node.Err))))
 	if node.Edge && node.Replicating || node.ReplicationError != "" {
 		meta.SetStatusCondition(&status.Conditions, replicatingCondition(node))
 	} else {

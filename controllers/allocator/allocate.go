@@ -145,7 +145,7 @@ func (a *Allocator) claim(request Request, address netip.Addr, poolName string) 
 		if (occupant.Node == "" && occupant.Service == request.Owner) || (inherited && occupant.Adoptable) {
 			continue
 		}
-		return Lease{}, refuse(v1alpha1.ReasonAddressTaken, "%s belongs to %s: ask for another address", address, occupant)
+		return Lease{}, refuse(v1alpha1.ReasonAddressTaken, "%s belongs to %s: %s", address, occupant, model.Fix("ask for another address"))
 	}
 	if refusal := a.mayHaveReserved(request, address); refusal != nil {
 		return Lease{}, refusal
@@ -155,7 +155,7 @@ func (a *Allocator) claim(request Request, address netip.Addr, poolName string) 
 	case poolName != "" && a.poolNamed(poolName) == nil:
 		return Lease{}, poolNotFound(poolName)
 	case p == nil:
-		return Lease{}, refuse(v1alpha1.ReasonAddressNotInPool, "%s is in no EdgePool: add it to one, or ask for an address that is", address)
+		return Lease{}, refuse(v1alpha1.ReasonAddressNotInPool, "%s is in no EdgePool: %s", address, model.Fix("add it to one, or ask for an address that is"))
 	case poolName != "" && p.Name != poolName:
 		return Lease{}, notInPool(address, poolName)
 	case !p.Namespaces.Matches(request.NamespaceLabels):
@@ -190,8 +190,8 @@ func (a *Allocator) assign(request Request, family model.Family) (Lease, *Refusa
 		}
 		names[i] = p.Name
 	}
-	return Lease{}, refuse(v1alpha1.ReasonPoolExhausted, "no %s address is free in EdgePool %s: add addresses, or delete a service",
-		family, strings.Join(names, ", "))
+	return Lease{}, refuse(v1alpha1.ReasonPoolExhausted, "no %s address is free in EdgePool %s: %s",
+		family, strings.Join(names, ", "), model.Fix("add addresses, or delete a service"))
 }
 
 func (a *Allocator) eligible(request Request, family model.Family) ([]*pool, *Refusal) {
@@ -203,7 +203,7 @@ func (a *Allocator) eligible(request Request, family model.Family) ([]*pool, *Re
 		case !p.Namespaces.Matches(request.NamespaceLabels):
 			return nil, poolNotAllowed(request, p)
 		case len(p.ranges[family]) == 0:
-			return nil, refuse(v1alpha1.ReasonNoPool, "EdgePool %s has no %s address of its own: add some, or name another pool", p.Name, family)
+			return nil, refuse(v1alpha1.ReasonNoPool, "EdgePool %s has no %s address of its own: %s", p.Name, family, model.Fix("add some, or name another pool"))
 		}
 		return []*pool{p}, nil
 	}
@@ -214,8 +214,8 @@ func (a *Allocator) eligible(request Request, family model.Family) ([]*pool, *Re
 		}
 	}
 	if len(pools) == 0 {
-		return nil, refuse(v1alpha1.ReasonNoPool, "no EdgePool assigns %s addresses to namespace %s: create one, or name a pool that has autoAssign off",
-			family, request.Owner.Namespace)
+		return nil, refuse(v1alpha1.ReasonNoPool, "no EdgePool assigns %s addresses to namespace %s: %s",
+			family, request.Owner.Namespace, model.Fix("create one, or name a pool that has autoAssign off"))
 	}
 	return pools, nil
 }
@@ -242,13 +242,14 @@ func (a *Allocator) mayShare(request Request, address netip.Addr, p *pool) *Refu
 	for _, other := range a.neighbours(request.Owner, address) {
 		switch {
 		case request.SharingKey == "" || request.SharingKey != other.SharingKey:
-			return refuse(v1alpha1.ReasonAddressTaken, "%s is held by %s: ask for another address, or give both one sharing key", address, other.owner)
+			return refuse(v1alpha1.ReasonAddressTaken, "%s is held by %s: %s", address, other.owner,
+				model.Fix("ask for another address, or give both one sharing key"))
 		case other.owner.Namespace != request.Owner.Namespace && (p == nil || !p.SharedAcrossNamespaces):
-			return refuse(v1alpha1.ReasonSharingRefused, "%s is held by %s, in another namespace: ask for another address, or set sharing: AnyNamespace on its EdgePool",
-				address, other.owner)
+			return refuse(v1alpha1.ReasonSharingRefused, "%s is held by %s, in another namespace: %s",
+				address, other.owner, model.Fix("ask for another address, or set sharing: AnyNamespace on its EdgePool"))
 		case request.Pods != other.Pods && other.Pods != UnknownPods:
-			return refuse(v1alpha1.ReasonSharingRefused, "%s is shared with %s: with announceFrom: EdgesWithPods, both must set it and select the same pods",
-				address, other.owner)
+			return refuse(v1alpha1.ReasonSharingRefused, "%s is shared with %s: %s",
+				address, other.owner, model.Fix("with announceFrom: EdgesWithPods, both must set it and select the same pods"))
 		}
 	}
 	return nil
@@ -259,8 +260,8 @@ func (a *Allocator) portConflict(owner model.Owner, address netip.Addr, ports ..
 		for _, theirs := range other.Ports {
 			for _, port := range ports {
 				if overlap(port, theirs) {
-					return refuse(v1alpha1.ReasonPortConflict, "port %s on %s overlaps %s of %s: change the port, or stop sharing the address",
-						FormatPort(port), address, FormatPort(theirs), other.owner)
+					return refuse(v1alpha1.ReasonPortConflict, "port %s on %s overlaps %s of %s: %s",
+						FormatPort(port), address, FormatPort(theirs), other.owner, model.Fix("change the port, or stop sharing the address"))
 				}
 			}
 		}
@@ -311,14 +312,15 @@ func ofFamily(addresses []netip.Addr, family model.Family) (netip.Addr, bool) {
 }
 
 func poolNotFound(name string) *Refusal {
-	return refuse(v1alpha1.ReasonPoolNotFound, "there is no EdgePool %.253q: create it, or name another", name)
+	return refuse(v1alpha1.ReasonPoolNotFound, "there is no EdgePool %.253q: %s", name, model.Fix("create it, or name another"))
 }
 
 func poolNotAllowed(request Request, p *pool) *Refusal {
-	return refuse(v1alpha1.ReasonPoolNotAllowed, "the namespaceSelector of EdgePool %s leaves out namespace %s: label the namespace, or use another pool",
-		p.Name, request.Owner.Namespace)
+	return refuse(v1alpha1.ReasonPoolNotAllowed, "the namespaceSelector of EdgePool %s leaves out namespace %s: %s",
+		p.Name, request.Owner.Namespace, model.Fix("label the namespace, or use another pool"))
 }
 
 func notInPool(address netip.Addr, name string) *Refusal {
-	return refuse(v1alpha1.ReasonAddressNotInPool, "%s is not from EdgePool %.253q: ask for an address of that pool, or name no pool", address, name)
+	return refuse(v1alpha1.ReasonAddressNotInPool, "%s is not from EdgePool %.253q: %s", address, name,
+		model.Fix("ask for an address of that pool, or name no pool"))
 }

@@ -118,7 +118,7 @@ func (a *Allocator) mayHaveReserved(request Request, address netip.Addr) *Refusa
 	case slices.Contains(request.Inherited, address) && (r.frontedBy(request.Ports) || a.Eviction(address) == nil):
 		return nil // it is in use as much as one that edgelb gave
 	}
-	return refuse(v1alpha1.ReasonAddressReserved, "%s is %s: ask for another address", address, r.Use)
+	return refuse(v1alpha1.ReasonAddressReserved, "%s is %s: %s", address, r.Use, model.Fix("ask for another address"))
 }
 
 // warning tells of a reserved address that a service keeps.
@@ -127,10 +127,10 @@ func (a *Allocator) warning(leases []Lease) *Refusal {
 		switch r := a.reservationOf(lease.Address); {
 		case r == nil || r.Holder == Kept:
 		case r.FrontPort != 0:
-			return refuse(v1alpha1.ReasonAddressReserved, "%s is %s, so the cluster depends on this service: dial an address that edgelb does not serve",
-				lease.Address, r.Use)
+			return refuse(v1alpha1.ReasonAddressReserved, "%s is %s, so the cluster depends on this service: %s",
+				lease.Address, r.Use, model.Fix("dial an address that edgelb does not serve"))
 		default:
-			return refuse(v1alpha1.ReasonAddressReserved, "the service keeps %s, which is %s: ask for another address", lease.Address, r.Use)
+			return refuse(v1alpha1.ReasonAddressReserved, "the service keeps %s, which is %s: %s", lease.Address, r.Use, model.Fix("ask for another address"))
 		}
 	}
 	return nil

@@ -93,13 +93,14 @@ type Result struct {
 	Shortfall *Refusal
 }
 
-// Refusal is a condition's reason, with a message that names the cause and the mend.
+// Refusal is a condition's reason, with a message that names the cause and ends with the fix.
 type Refusal struct {
 	Reason, Message string
+	Fix             model.Fix
 }
 
 func refuse(reason, format string, args ...any) *Refusal {
-	return &Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
+	return &Refusal{Reason: reason, Message: fmt.Sprintf(format, args...), Fix: model.FixIn(args...)}
 }
 
 // Occupant is something that has addresses which the allocator did not give it.

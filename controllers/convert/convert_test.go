@@ -57,12 +57,12 @@ func TestEndpointStates(t *testing.T) {
 
 func TestAPeerWithoutAUsableKeyIsBlocked(t *testing.T) {
 	peer := &v1alpha1.EdgePeer{Spec: v1alpha1.EdgePeerSpec{Address: "10.0.1.1", PasswordSecretRef: &v1alpha1.SecretKeyRef{Name: "rack", Key: "password"}}}
-	if got := Router(peer, nil); !strings.Contains(got.Blocked, `Secret "rack" is missing`) {
+	if got := Router(peer, nil); !strings.Contains(fmt.Sprint(got.Blocked), `Secret "rack" is missing`) {
 		t.Errorf("with no Secret: %q", got.Blocked)
 	}
 	for key, want := range map[string]string{"hunter2": "", "": "missing or empty", "hunter2\n": "newline", strings.Repeat("k", 81): "80 bytes"} {
 		got := Router(peer, &corev1.Secret{Data: map[string][]byte{"password": []byte(key)}})
-		if !strings.Contains(got.Blocked, want) || (got.Blocked == "") != (got.Password == key && key != "") || strings.Contains(got.Blocked, "hunter2") {
+		if !strings.Contains(fmt.Sprint(got.Blocked), want) || (got.Blocked == nil) != (got.Password == key && key != "") || strings.Contains(fmt.Sprint(got.Blocked), "hunter2") {
 			t.Errorf("key %q: password %q, blocked %q", key, got.Password, got.Blocked)
 		}
 	}

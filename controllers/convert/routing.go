@@ -67,7 +67,7 @@ func Router(peer *v1alpha1.EdgePeer, secret *corev1.Secret) *model.BGPPeer {
 			router.Gateway.Family = model.IPv6
 		}
 	} else if address, err := iprange.ParseAddress(string(spec.Address)); err != nil {
-		router.Blocked = fmt.Sprintf("spec.address: %v", err)
+		router.Blocked = fmt.Errorf("spec.address: %w", err)
 	} else {
 		router.Address = address
 	}
@@ -84,21 +84,21 @@ func Router(peer *v1alpha1.EdgePeer, secret *corev1.Secret) *model.BGPPeer {
 }
 
 // password returns the key, or why there is none. A session is never tried without its key.
-func password(reference *v1alpha1.SecretKeyRef, secret *corev1.Secret) (key, blocked string) {
+func password(reference *v1alpha1.SecretKeyRef, secret *corev1.Secret) (key string, blocked error) {
 	if secret == nil {
-		return "", fmt.Sprintf("Secret %q is missing from edgelb's namespace; create it with the key %q", reference.Name, reference.Key)
+		return "", fmt.Errorf("Secret %q is missing from edgelb's namespace; %w", reference.Name, model.Fixf("create it with the key %q", reference.Key)) //nolint:staticcheck // a kind has a capital
 	}
 	key = string(secret.Data[reference.Key])
 	where := fmt.Sprintf("key %q of Secret %q", reference.Key, reference.Name)
 	switch {
 	case key == "":
-		return "", where + " is missing or empty; put the router's MD5 password there"
+		return "", fmt.Errorf("%s is missing or empty; %w", where, model.Fix("put the router's MD5 password there"))
 	case strings.HasSuffix(key, "\n") || strings.HasSuffix(key, "\r"):
-		return "", where + " ends in a newline, which no router's password does; write it without one (echo -n, or --from-literal)"
+		return "", fmt.Errorf("%s ends in a newline, which no router's password does; %w", where, model.Fix("write it without one (echo -n, or --from-literal)"))
 	case len(key) > maxPasswordBytes:
-		return "", fmt.Sprintf("%s is longer than the %d bytes that an MD5 password can have", where, maxPasswordBytes)
+		return "", fmt.Errorf("%s is longer than the %d bytes that an MD5 password can have", where, maxPasswordBytes)
 	}
-	return key, ""
+	return key, nil
 }
 
 // selector matches nothing if it cannot be read.

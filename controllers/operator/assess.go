@@ -32,11 +32,27 @@ func (a assessment) firstFault() *fault {
 	return cmp.Or(a.allocation, a.backends, a.programming, a.announcement)
 }
 
+// fixes returns those of the conditions that no agent's status explains.
+func (a assessment) fixes() v1alpha1.Fixes {
+	fixes := v1alpha1.Fixes{}
+	put := func(condition string, why *fault) {
+		if why != nil {
+			fixes.Set(condition, string(why.fix))
+		}
+	}
+	put(v1alpha1.ConditionAllocated, a.allocation)
+	put(v1alpha1.ConditionBackendsReady, a.backends)
+	for _, why := range a.degradations {
+		put(v1alpha1.ConditionDegraded, why) // the message ends with the last
+	}
+	return fixes
+}
+
 // assess allocates for a service and judges each step of its traffic's way. The view must be locked.
 func (o *operator) assess(t *target, all backends, namespaceLabels labels.Set) assessment {
 	var result allocator.Result
 	if request, why := t.request(all, namespaceLabels); why != nil {
-		result = o.allocator.Keep(request, &allocator.Refusal{Reason: why.reason, Message: why.message})
+		result = o.allocator.Keep(request, &allocator.Refusal{Reason: why.reason, Message: why.message, Fix: why.fix})
 	} else {
 		result = o.allocator.Allocate(request)
 	}
@@ -45,16 +61,14 @@ func (o *operator) assess(t *target, all backends, namespaceLabels labels.Set) a
 		grant:            result.Grant,
 		allocatedMessage: "holds " + some(addresses),
 		readyEndpoints:   all.readyEndpoints(),
+		allocation:       faultOf(result.Refusal),
 		wanting:          result.Refusal != nil || result.Shortfall != nil,
-	}
-	if result.Refusal != nil {
-		a.allocation = &fault{reason: result.Refusal.Reason, message: result.Refusal.Message}
 	}
 	if shortfall := result.Shortfall; shortfall != nil {
 		// A cluster may well be dual-stack inside and have pools of one family.
 		a.allocatedMessage += "; " + shortfall.Message
 		if shortfall.Reason != v1alpha1.ReasonNoPool {
-			a.degradations = append(a.degradations, &fault{reason: shortfall.Reason, message: shortfall.Message})
+			a.degradations = append(a.degradations, faultOf(shortfall))
 		}
 	}
 
@@ -99,20 +113,21 @@ func (o *operator) assessInherited(t *target, a *assessment, granted []model.Fam
 		a.leftAlone, a.wanting = append(a.leftAlone, address), true
 		if a.allocation == nil && replaced {
 			a.degradations = append(a.degradations, faultf(v1alpha1.ReasonAddressNotInPool,
-				"another controller left %s in the status, and edgelb does not serve it: remove it from there", address))
+				"another controller left %s in the status, and edgelb does not serve it: %s", address, model.Fix("remove it from there")))
 		}
 	}
 }
 
 func (o *operator) outsidePool(lease allocator.Lease, requested string) *fault {
-	const mend = "put it back, or ask for another pool or address"
+	const fix model.Fix = "put it back, or ask for another pool or address"
 	switch p := o.pools[lease.Pool]; {
 	case p == nil:
-		return faultf(v1alpha1.ReasonAddressesOutside, "EdgePool %s is gone, so the service keeps %s, announced as a host route to every peer: %s", lease.Pool, lease.Address, mend)
+		return faultf(v1alpha1.ReasonAddressesOutside, "EdgePool %s is gone, so the service keeps %s, announced as a host route to every peer: %s", lease.Pool, lease.Address, fix)
 	case !p.Addresses.Contains(lease.Address):
-		return faultf(v1alpha1.ReasonAddressesOutside, "EdgePool %s no longer has %s, which the service keeps: %s", lease.Pool, lease.Address, mend)
+		return faultf(v1alpha1.ReasonAddressesOutside, "EdgePool %s no longer has %s, which the service keeps: %s", lease.Pool, lease.Address, fix)
 	case requested != "" && requested != lease.Pool:
-		return faultf(v1alpha1.ReasonAddressesOutside, "the service keeps %s, which is in EdgePool %s and not in %s: name the pool that it is in", lease.Address, lease.Pool, requested)
+		return faultf(v1alpha1.ReasonAddressesOutside, "the service keeps %s, which is in EdgePool %s and not in %s: %s", lease.Address, lease.Pool, requested,
+			model.Fix("name the pool that it is in"))
 	}
 	return nil
 }
@@ -129,7 +144,7 @@ func (o *operator) notAnnounced(t *target, lease allocator.Lease, p *pool) *faul
 		return nil
 	}
 	if len(p.audiences) == 0 {
-		return faultf(v1alpha1.ReasonNotAdvertised, "EdgePool %s has an empty list of advertisements: add one, or remove the field", p.Name)
+		return faultf(v1alpha1.ReasonNotAdvertised, "EdgePool %s has an empty list of advertisements: %s", p.Name, model.Fix("add one, or remove the field"))
 	}
 	return cmp.Or(o.noFitEdge(p), o.noSession(p), waitingFor(t, "no edge announces", lease.Address))
 }
@@ -149,7 +164,7 @@ func (o *operator) noFitEdge(p *pool) *fault {
 // It leaves the sessions' errors to the peers, so that a flapping one does not rewrite every service.
 func (o *operator) noSession(p *pool) *fault {
 	if len(o.peers) == 0 {
-		return faultf(v1alpha1.ReasonNoSession, "there is no EdgePeer: create one for your router")
+		return faultf(v1alpha1.ReasonNoSession, "there is no EdgePeer: %s", model.Fix("create one for your router"))
 	}
 	var down []string
 	for _, name := range slices.Sorted(maps.Keys(o.peers)) {
@@ -165,14 +180,15 @@ func (o *operator) noSession(p *pool) *fault {
 		}
 	}
 	if down == nil {
-		return faultf(v1alpha1.ReasonNotAdvertised, "no edge has a peer for the pool's routes: check the selectors of the pool, of its advertisements and of the EdgePeers")
+		return faultf(v1alpha1.ReasonNotAdvertised, "no edge has a peer for the pool's routes: %s",
+			model.Fix("check the selectors of the pool, of its advertisements and of the EdgePeers"))
 	}
 	return faultf(v1alpha1.ReasonNoSession, "no BGP session with %s is established: see kubectl describe edgepeer %s", some(slices.Compact(down)), down[0])
 }
 
 func waitingFor(t *target, what string, address netip.Addr) *fault {
 	if t.edgeService.Spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods {
-		return faultf(v1alpha1.ReasonPending, "%s %s yet: with announceFrom: EdgesWithPods, a ready pod must run on an edge", what, address)
+		return faultf(v1alpha1.ReasonPending, "%s %s yet: %s", what, address, model.Fix("with announceFrom: EdgesWithPods, a ready pod must run on an edge"))
 	}
 	return faultf(v1alpha1.ReasonPending, "%s %s yet: if this lasts, run edgelb explain %[2]s", what, address)
 }

@@ -40,11 +40,13 @@ func (o *operator) readBackends(ctx context.Context, edgeService *v1alpha1.EdgeS
 		var service corev1.Service
 		switch err := o.client.Get(ctx, client.ObjectKey{Namespace: edgeService.Namespace, Name: entry.Service}, &service); {
 		case apierrors.IsNotFound(err):
-			b.missing = faultf(v1alpha1.ReasonServiceNotFound, "there is no Service %s in namespace %s: create it, or correct spec.backends", entry.Service, edgeService.Namespace)
+			b.missing = faultf(v1alpha1.ReasonServiceNotFound, "there is no Service %s in namespace %s: %s", entry.Service, edgeService.Namespace,
+				model.Fix("create it, or correct spec.backends"))
 		case err != nil:
 			return nil, err
 		case service.Spec.Type == corev1.ServiceTypeExternalName:
-			b.missing = faultf(v1alpha1.ReasonInvalidSpec, "Service %s is of type ExternalName, which has no endpoints: name another in spec.backends", entry.Service)
+			b.missing = faultf(v1alpha1.ReasonInvalidSpec, "Service %s is of type ExternalName, which has no endpoints: %s", entry.Service,
+				model.Fix("name another in spec.backends"))
 		default:
 			b.service = &service
 			var list discoveryv1.EndpointSliceList
@@ -104,7 +106,7 @@ func (all backends) readyEndpoints() int32 {
 func (all backends) fault(ports []v1alpha1.Port, families []model.Family) *fault {
 	active := slices.DeleteFunc(slices.Clone(all), func(b backend) bool { return b.drained })
 	if len(active) == 0 {
-		return faultf(v1alpha1.ReasonNoEndpoints, "every backend has weight 0: give one a weight")
+		return faultf(v1alpha1.ReasonNoEndpoints, "every backend has weight 0: %s", model.Fix("give one a weight"))
 	}
 	var names []string
 	for _, b := range active {
@@ -119,11 +121,12 @@ func (all backends) fault(ports []v1alpha1.Port, families []model.Family) *fault
 		})
 	}
 	if !serves(model.IPv4, model.IPv6) {
-		return faultf(v1alpha1.ReasonNoEndpoints, "Service %s has no ready endpoint: check its selector and its pods", some(names))
+		return faultf(v1alpha1.ReasonNoEndpoints, "Service %s has no ready endpoint: %s", some(names), model.Fix("check its selector and its pods"))
 	}
 	for _, family := range families {
 		if !serves(family) {
-			return faultf(v1alpha1.ReasonNoEndpoints, "Service %s has no ready %s endpoint: add that family to it, or leave it out of ipFamilies", some(names), family)
+			return faultf(v1alpha1.ReasonNoEndpoints, "Service %s has no ready %s endpoint: %s", some(names), family,
+				model.Fix("add that family to it, or leave it out of ipFamilies"))
 		}
 	}
 	return nil
@@ -139,7 +142,8 @@ func (b backend) missingPort(ports []v1alpha1.Port) *fault {
 			return string(theirs.Protocol) == string(port.Protocol) && (wanted == intstr.FromInt32(theirs.Port) || wanted == intstr.FromString(theirs.Name))
 		}
 		if port.EndPort == 0 && !slices.ContainsFunc(b.service.Spec.Ports, matches) {
-			return faultf(v1alpha1.ReasonPortNotFound, "Service %s has no %s port %s: add it there, or correct servicePort in spec.ports", b.name, port.Protocol, wanted.String())
+			return faultf(v1alpha1.ReasonPortNotFound, "Service %s has no %s port %s: %s", b.name, port.Protocol, wanted.String(),
+				model.Fix("add it there, or correct servicePort in spec.ports"))
 		}
 	}
 	return nil

@@ -12,18 +12,28 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/controllers/allocator"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // maxMessage is what an event may hold.
 const maxMessage = 1024
 
-// fault is why a condition is not as it should be. Its message names the cause and the mend.
+// fault is why a condition is not as it should be. Its message names the cause, and ends with the fix if there is one.
 type fault struct {
 	reason, message string
+	fix             model.Fix
 }
 
 func faultf(reason, format string, args ...any) *fault {
-	return &fault{reason: reason, message: fmt.Sprintf(format, args...)}
+	return &fault{reason: reason, message: fmt.Sprintf(format, args...), fix: model.FixIn(args...)}
+}
+
+func faultOf(refusal *allocator.Refusal) *fault {
+	if refusal == nil {
+		return nil
+	}
+	return &fault{reason: refusal.Reason, message: refusal.Message, fix: refusal.Fix}
 }
 
 var validReason = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]{0,127}$`)

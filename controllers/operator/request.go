@@ -57,7 +57,8 @@ func (t *target) request(all backends, namespaceLabels labels.Set) (allocator.Re
 	case t.invalid != nil:
 		return request, faultf(v1alpha1.ReasonInvalidSpec, "%v", t.invalid)
 	case len(spec.Pool) > maxTerm || len(spec.SharingKey) > maxTerm:
-		return request, faultf(v1alpha1.ReasonInvalidSpec, "a pool name or a sharing key may have %d characters at most: shorten the annotation", maxTerm)
+		return request, faultf(v1alpha1.ReasonInvalidSpec, "a pool name or a sharing key may have %d characters at most: %s", maxTerm,
+			model.Fix("shorten the annotation"))
 	}
 	why := t.setFamilies(&request, all[0])
 	return request, why
@@ -71,9 +72,10 @@ func (t *target) portsFault(all backends, count int) *fault {
 	case all[0].missing != nil:
 		return all[0].missing
 	case count == 0:
-		return faultf(v1alpha1.ReasonPortNotFound, "%s has no ports: add one there, or list a range in spec.ports", source)
+		return faultf(v1alpha1.ReasonPortNotFound, "%s has no ports: %s", source, model.Fix("add one there, or list a range in spec.ports"))
 	case count > v1alpha1.MaxPorts:
-		return faultf(v1alpha1.ReasonInvalidSpec, "%s has %d ports, and an EdgeService may have %d: choose among them in spec.ports", source, count, v1alpha1.MaxPorts)
+		return faultf(v1alpha1.ReasonInvalidSpec, "%s has %d ports, and an EdgeService may have %d: %s", source, count, v1alpha1.MaxPorts,
+			model.Fix("choose among them in spec.ports"))
 	}
 	return nil
 }
@@ -97,8 +99,8 @@ func (t *target) setFamilies(request *allocator.Request, first backend) *fault {
 		family := model.FamilyOf(address)
 		pinned[family] = true
 		if !slices.Contains(families, family) {
-			return faultf(v1alpha1.ReasonInvalidSpec, "%s is an %s address, and Service %s lacks that family: add it to its ipFamilies, or ask for another address",
-				address, family, first.name)
+			return faultf(v1alpha1.ReasonInvalidSpec, "%s is an %s address, and Service %s lacks that family: %s",
+				address, family, first.name, model.Fix("add it to its ipFamilies, or ask for another address"))
 		}
 	}
 	for i, family := range families {

@@ -111,7 +111,7 @@ func recordEdgeService(object *v1alpha1.EdgeService, a assessment) {
 	status.ObservedGeneration = object.Generation
 	status.Ports, status.RequestedPool, status.SharingKey = a.grant.Ports, a.grant.Pool, a.grant.SharingKey
 	status.ReadyEndpoints, status.AnnouncingEdges = a.readyEndpoints, a.announcingEdges
-	status.Addresses = nil
+	status.Addresses, status.Fixes = nil, a.fixes()
 	var addresses, ports []string
 	for _, lease := range a.grant.Leases {
 		status.Addresses = append(status.Addresses, v1alpha1.AllocatedAddress{IP: v1alpha1.IPAddress(lease.Address.String()), Pool: lease.Pool})

@@ -31,7 +31,7 @@ const (
 	ReplySource = "ReplySource"
 	// ClusterIPs never fails. It has a value where kube-proxy has rules.
 	ClusterIPs = "ClusterIPs"
-	// Settings never fails. It lists, as flag=value, what must agree among nodes.
+	// Settings never fails. It lists what must agree among nodes, for people and for the command line of 0.1.
 	Settings = "Settings"
 )
 
@@ -56,8 +56,9 @@ type Input struct {
 type Result struct {
 	Name string
 	OK   bool
-	// Message, for a failure with no Fix, reads "cause; fix".
-	Message string
+	// Unchecked says that the check could not be made. It passes, because it shows nothing wrong.
+	Unchecked bool
+	Message   string
 	// Value is what was found, in a word, for the checks that have one.
 	Value string
 	Fix   string
@@ -78,11 +79,9 @@ func fail(name, format string, args ...any) Result {
 	return Result{Name: name, Message: fmt.Sprintf(format, args...)}
 }
 
-// unchecked passes, because it shows nothing wrong with the node.
-func unchecked(name string, err error) Result { return pass(name, "%s%v", NotChecked, err) }
-
-// NotChecked starts the message of a check that could not be made.
-const NotChecked = "not checked: "
+func unchecked(name string, err error) Result {
+	return Result{Name: name, OK: true, Unchecked: true, Message: "not checked: " + err.Error()}
+}
 
 // Checker remembers enough between runs to keep them cheap and their results
 // steady. Its zero value is ready, and it is safe for concurrent use.

@@ -135,7 +135,7 @@ func TestEachFaultFailsItsOwnCheck(t *testing.T) {
 
 			for _, result := range results {
 				failing := result.Name == row.failing
-				if result.OK == failing || failing && !strings.Contains(result.Message+"; "+result.Fix, row.want) || strings.HasPrefix(result.Message, NotChecked) {
+				if result.OK == failing || failing && !strings.Contains(result.Message+"; "+result.Fix, row.want) || result.Unchecked || failing && result.Fix == "" {
 					t.Errorf("got %+v; want only %q to fail, with %q", result, row.failing, row.want)
 				}
 			}

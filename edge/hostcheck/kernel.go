@@ -2,6 +2,7 @@ package hostcheck
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -46,7 +47,7 @@ func forwarding(input Input) Result {
 	for _, address := range input.Addresses {
 		family := model.FamilyOf(address)
 		if !input.Sysctls.Forwards(family) {
-			return fail(Forwarding, "%s forwarding is off; set net.ipv%d.conf.all.forwarding=1", family, family)
+			return fail(Forwarding, "%s forwarding is off", family).withFix(fmt.Sprintf("set net.ipv%d.conf.all.forwarding=1", family))
 		}
 		if family != model.IPv4 {
 			continue
@@ -58,7 +59,7 @@ func forwarding(input Input) Result {
 				continue
 			}
 			if value, _ := input.Sysctls.Get("ipv4/conf/" + held.Label + "/forwarding"); value == "0" {
-				return fail(Forwarding, "IPv4 forwarding is off on %s; set net.ipv4.conf.%[1]s.forwarding=1", held.Label)
+				return fail(Forwarding, "IPv4 forwarding is off on %s", held.Label).withFix("set net.ipv4.conf." + held.Label + ".forwarding=1")
 			}
 		}
 	}
@@ -82,7 +83,7 @@ func (c *Checker) conntrack(sysctls routing.Sysctls) Result {
 	}
 	c.crowded = 100*used >= crowdedPercent*limit || c.crowded && 100*used >= roomyPercent*limit
 	if c.crowded {
-		return fail(Conntrack, "the conntrack table of %d entries is nearly full, and a full one drops new connections; raise it with --conntrack-min", limit)
+		return fail(Conntrack, "the conntrack table of %d entries is nearly full, and a full one drops new connections", limit).withFix("raise it with --conntrack-min")
 	}
 	return pass(Conntrack, "less than %d%% of %d entries in use", crowdedPercent, limit)
 }

@@ -3,6 +3,7 @@ package hostcheck
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -35,16 +36,16 @@ func mtu(ctx context.Context, input Input) Result {
 	}
 	uplink := input.Machine.UplinkMTU
 	if tunnel.OverlayMTU < minimumIPv6MTU && slices.ContainsFunc(input.Addresses, netip.Addr.Is6) {
-		return fail(MTU, "the uplink's MTU of %d leaves the tunnel %d, too little for IPv6; raise it to %d or more",
-			uplink, tunnel.OverlayMTU, uplink+minimumIPv6MTU-tunnel.OverlayMTU)
+		return fail(MTU, "the uplink's MTU of %d leaves the tunnel %d, too little for IPv6", uplink, tunnel.OverlayMTU).
+			withFix(fmt.Sprintf("raise it to %d or more", uplink+minimumIPv6MTU-tunnel.OverlayMTU))
 	}
 	narrow, err := narrowPaths(ctx, tunnel.Address, tunnel.Edges(), uplink)
 	if err != nil {
 		return unchecked(MTU, err)
 	}
 	if len(narrow) > 0 {
-		return fail(MTU, "packets of %d bytes, the uplink's MTU, are lost between here and %s while small ones pass; give the nodes and the network between them one MTU",
-			uplink, strings.Join(narrow, ", "))
+		return fail(MTU, "packets of %d bytes, the uplink's MTU, are lost between here and %s while small ones pass", uplink, strings.Join(narrow, ", ")).
+			withFix("give the nodes and the network between them one MTU")
 	}
 	return pass(MTU, "uplink %d, tunnel %d", uplink, tunnel.MTU)
 }

@@ -2,6 +2,7 @@ package hostcheck
 
 import (
 	"errors"
+	"fmt"
 	"math"
 
 	"github.com/vishvananda/netlink"
@@ -12,7 +13,7 @@ import (
 )
 
 // bypasses are the pod networks that take a pod's replies past netfilter, each known by a device that it makes.
-var bypasses = []struct{ device, network, mend string }{
+var bypasses = []struct{ device, network, fix string }{
 	{"bpfin.cali", "Calico's eBPF data plane", "use its iptables or nftables data plane, or mode Masquerade"},
 	{"ovn-k8s-mp0", "OVN-Kubernetes", "use mode Masquerade"},
 }
@@ -27,7 +28,7 @@ func hasDevice(name string) bool {
 func returnPath(input Input) Result {
 	for _, bypass := range bypasses {
 		if hasDevice(bypass.device) {
-			return fail(ReturnPath, "%s (device %s) takes replies past netfilter, so they never return to the edge; %s", bypass.network, bypass.device, bypass.mend)
+			return fail(ReturnPath, "%s (device %s) takes replies past netfilter, so they never return to the edge", bypass.network, bypass.device).withFix(bypass.fix)
 		}
 	}
 	rules, err := policyRules(input.Config.Families)
@@ -42,8 +43,8 @@ func returnPath(input Input) Result {
 	}
 	for _, rule := range rules {
 		if !isOwn(rule) && rule.Priority <= own && divertsReplies(rule, input.Config.Marks) {
-			return fail(ReturnPath, "the ip rule with priority %d, for table %d, comes before edgelb's and can divert replies; give it a priority above %d, or use mode Masquerade",
-				rule.Priority, rule.Table, own)
+			return fail(ReturnPath, "the ip rule with priority %d, for table %d, comes before edgelb's and can divert replies", rule.Priority, rule.Table).
+				withFix(fmt.Sprintf("give it a priority above %d, or use mode Masquerade", own))
 		}
 	}
 	return pass(ReturnPath, "nothing known to divert replies")

@@ -9,12 +9,12 @@ import (
 // them and never by the back end's name. The zero value can do everything.
 type Capabilities struct {
 	// Unsupported holds the features that the back end has on no kernel, each with the cause and the fix.
-	Unsupported map[Feature]string
+	Unsupported map[Feature]error
 	Lacks       KernelGaps
 }
 
 // Supports reports whether the back end has rules for a feature.
-func (c Capabilities) Supports(feature Feature) bool { return c.Unsupported[feature] == "" }
+func (c Capabilities) Supports(feature Feature) bool { return c.Unsupported[feature] == nil }
 
 // KernelGaps are the optional features that this kernel does not have.
 type KernelGaps struct {

@@ -5,6 +5,7 @@ type Problem struct {
 	Owner   Owner
 	Reason  Reason
 	Message string
+	Fix     Fix
 	// Blocking is true if this node does not serve the service, or a port of it.
 	Blocking bool
 }

@@ -26,7 +26,7 @@ type SessionConfig struct {
 	SourceInterface string
 	Password        string
 	// Blocked, if set, says why the session must not come up, such as a missing key.
-	Blocked  string
+	Blocked  error
 	HoldTime time.Duration
 	// MultihopTTL is zero for a directly connected router.
 	MultihopTTL uint8

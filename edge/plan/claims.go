@@ -144,8 +144,9 @@ func (t *claimTable) conflicts() []model.Problem {
 		}
 		for _, loser := range t.byKey[key] {
 			if winner == nil || loser.Owner != winner.Owner {
-				message := fmt.Sprintf("%s is taken by %s; use another address or port", key, holder)
-				problems = append(problems, model.Problem{Owner: loser.Owner, Reason: model.ReasonConflict, Message: message, Blocking: true})
+				const fix = "use another address or port"
+				message := fmt.Sprintf("%s is taken by %s; %s", key, holder, fix)
+				problems = append(problems, model.Problem{Owner: loser.Owner, Reason: model.ReasonConflict, Message: message, Fix: fix, Blocking: true})
 			}
 		}
 	}

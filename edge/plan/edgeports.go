@@ -127,7 +127,8 @@ func (j *edgeJob) checkFor(c candidate, ports map[netip.Addr]uint16) model.Check
 	number := cmp.Or(check.Port.Number, ports[c.Addr()])
 	if number == 0 {
 		if j.serves {
-			j.result.report(model.ReasonNoCheckPort, false, "endpoints go unchecked: set healthCheck.port to a number, or to the name of a TCP port of the Service")
+			j.result.report(model.ReasonNoCheckPort, false, "endpoints go unchecked: %s",
+				model.Fix("set healthCheck.port to a number, or to the name of a TCP port of the Service"))
 		}
 		return model.Check{}
 	}

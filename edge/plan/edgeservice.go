@@ -33,30 +33,31 @@ func (p *Planner) planEdgeService(result *outcome, service *model.EdgeService, t
 			use:    served{owner: result.owner, address: allocation.Address, pool: poolName, mode: service.Mode, ownPodsOnly: service.OwnPodsOnly, stateless: service.Stateless},
 			serves: p.site.edge && pool.Nodes.Matches(p.self().Labels),
 		}
-		if refusal := refusal(&p.config, service, job.serves); refusal != "" {
+		if refusal := refusal(&p.config, service, job.serves); refusal != nil {
 			// A node that neither announces the address nor holds a pod has nothing to refuse.
 			if job.serves || job.hostsAny() {
-				result.report(model.ReasonUnsupported, true, "node %s: %s", p.config.Node, refusal)
+				result.report(model.ReasonUnsupported, true, "node %s: %v", p.config.Node, refusal)
 			}
 			job.serves = false
 		}
 		if job.serves && service.OwnPodsOnly && len(pool.Advertisements) > 0 &&
 			!slices.ContainsFunc(pool.Advertisements, func(a model.Advertisement) bool { return !a.Ranges }) {
-			result.report(model.ReasonNoHostRoutes, true, "EdgesWithPods needs host routes, and pool %s announces only ranges; add an advertisement with routes: Hosts", poolName)
+			result.report(model.ReasonNoHostRoutes, true, "EdgesWithPods needs host routes, and pool %s announces only ranges; %s", poolName,
+				model.Fix("add an advertisement with routes: Hosts"))
 		}
 		job.planAddress()
 	}
 }
 
-// refusal says why this node cannot give a service what it asks for, or returns "".
-func refusal(c *model.Config, service *model.EdgeService, asEdge bool) string {
+// refusal says why this node cannot give a service what it asks for, or returns nil.
+func refusal(c *model.Config, service *model.EdgeService, asEdge bool) error {
 	switch {
 	case service.Stateless && !c.Supports(model.FeatureStateless):
 		return c.Unsupported[model.FeatureStateless]
 	case service.Mode == model.ModeDirect && asEdge:
 		return c.Unsupported[model.FeatureDirect]
 	}
-	return ""
+	return nil
 }
 
 func (j *edgeJob) hostsAny() bool {
@@ -126,7 +127,7 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 		j.needRoutes(j.result, placed)
 		if lost := len(all) - len(placed); lost > 0 && j.serves {
 			j.result.report(model.ReasonEndpointsOffCluster, len(placed) == 0,
-				"%d endpoints are on no node of the cluster and get no traffic; mode Masquerade can reach them", lost)
+				"%d endpoints are on no node of the cluster and get no traffic; %s", lost, model.Fix("mode Masquerade can reach them"))
 		}
 	}
 	fit := reachable
@@ -243,7 +244,7 @@ func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
 		fit = j.local(fit)
 	}
 	everywhere := j.takingNewFlows(fit)
-	if len(everywhere) == 0 || refusal(&j.config, j.service, false) != "" {
+	if len(everywhere) == 0 || refusal(&j.config, j.service, false) != nil {
 		return
 	}
 	var chosen []candidate
@@ -275,7 +276,7 @@ func (j *edgeJob) takeStatelessPorts(key FrontendKey, placed []candidate) bool {
 	for _, c := range placed {
 		if holder, taken := j.taken[c.AddrPort]; taken && holder != key {
 			j.result.report(model.ReasonStatelessPortTaken, true,
-				"pod port %s already answers untracked for %s; give this service another target port", c.AddrPort, holder)
+				"pod port %s already answers untracked for %s; %s", c.AddrPort, holder, model.Fix("give this service another target port"))
 			return false
 		}
 	}
@@ -303,7 +304,8 @@ func (j *edgeJob) healthy(all []candidate) []candidate {
 		return kept
 	}
 	if j.serves {
-		j.result.report(model.ReasonAllChecksFail, false, "every endpoint fails its health check, so all of them get traffic; look at the pods and at spec.healthCheck")
+		j.result.report(model.ReasonAllChecksFail, false, "every endpoint fails its health check, so all of them get traffic; %s",
+			model.Fix("look at the pods and at spec.healthCheck"))
 	}
 	return all
 }

@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -137,7 +138,9 @@ func TestHealthChecks(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	onIPTables := func(c *model.Config) { c.Capabilities = iptables.Capabilities() }
-	onlyTracked := func(c *model.Config) { c.Unsupported = map[model.Feature]string{model.FeatureStateless: "it cannot"} }
+	onlyTracked := func(c *model.Config) {
+		c.Unsupported = map[model.Feature]error{model.FeatureStateless: errors.New("it cannot")}
+	}
 	stateless := func(s *model.EdgeService) { s.Mode, s.Stateless = model.ModeDirect, true }
 	for title, row := range map[string]struct {
 		node    model.NodeName

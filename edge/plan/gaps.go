@@ -62,15 +62,15 @@ func (p *Planner) SetIPv6Error(cause string) (changed bool) {
 	return changed
 }
 
-// tunnelLacks says why a family cannot cross this node's tunnel, or returns "".
-func (p *Planner) tunnelLacks(family model.Family) string {
+// tunnelLacks says why a family cannot cross this node's tunnel, or returns nil.
+func (p *Planner) tunnelLacks(family model.Family) error {
 	switch tunnel := p.plan.Routes.Tunnel; {
 	case tunnel == nil || family == model.IPv4:
 	case !tunnel.Carries(family):
-		return fmt.Sprintf("the uplink's MTU of %d leaves the tunnel %d, too little for IPv6; raise it to %d or more",
-			p.machine.UplinkMTU, tunnel.OverlayMTU, p.machine.UplinkMTU+MinIPv6MTU-tunnel.OverlayMTU)
+		return fmt.Errorf("the uplink's MTU of %d leaves the tunnel %d, too little for IPv6; %w",
+			p.machine.UplinkMTU, tunnel.OverlayMTU, model.Fixf("raise it to %d or more", p.machine.UplinkMTU+MinIPv6MTU-tunnel.OverlayMTU))
 	case p.ipv6Error != "":
-		return "IPv6 cannot be set up in the tunnel: " + p.ipv6Error
+		return fmt.Errorf("IPv6 cannot be set up in the tunnel: %s", p.ipv6Error)
 	}
-	return ""
+	return nil
 }

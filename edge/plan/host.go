@@ -149,7 +149,7 @@ func (p *Planner) tunnel() *Tunnel {
 // MarkError says why this edge cannot be one, if its id does not fit in the mark mask.
 func (p *Planner) MarkError() error {
 	if id, marks := p.self().ID, p.config.Marks; id > marks.MaxEdgeID() {
-		return fmt.Errorf("edge id %d does not fit in mark mask %#x; widen --mark-mask, or lower the operator's --max-edges", id, marks.Mask)
+		return fmt.Errorf("edge id %d does not fit in mark mask %#x; %w", id, marks.Mask, model.Fix("widen --mark-mask, or lower the operator's --max-edges"))
 	}
 	return nil
 }

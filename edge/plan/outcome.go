@@ -68,7 +68,7 @@ func (o *outcome) edgePart() *edgeOutcome {
 
 func (o *outcome) report(reason model.Reason, blocking bool, format string, args ...any) {
 	if !slices.ContainsFunc(o.problems, func(p model.Problem) bool { return p.Reason == reason }) {
-		o.problems = append(o.problems, model.Problem{Owner: o.owner, Reason: reason, Message: fmt.Sprintf(format, args...), Blocking: blocking})
+		o.problems = append(o.problems, model.Problem{Owner: o.owner, Reason: reason, Message: fmt.Sprintf(format, args...), Fix: model.FixIn(args...), Blocking: blocking})
 	}
 }
 

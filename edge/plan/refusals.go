@@ -41,15 +41,15 @@ func (p *Planner) refuse(result *outcome) {
 	node := p.config.Node
 	for _, c := range result.claims {
 		if use := p.vitalUse(c); use != "" {
-			result.report(model.ReasonAddressInUse, true, "%s is %s, so node %s has no rules for it; use another address", c.Address, use, node)
+			result.report(model.ReasonAddressInUse, true, "%s is %s, so node %s has no rules for it; %s", c.Address, use, node, model.Fix("use another address"))
 			result.withhold(c.Address)
 		}
-		if cause := p.tunnelLacks(model.FamilyOf(c.Address)); cause != "" && c.crossesTunnel() {
+		if cause := p.tunnelLacks(model.FamilyOf(c.Address)); cause != nil && c.crossesTunnel() {
 			result.report(model.ReasonFamilyMissing, true, "node %s: %s", node, cause)
 			result.shutOutsidersOut(c.Address)
 		}
 		if gap, found := c.blockingGap(p.config.Lacks); found {
-			result.report(model.ReasonUnsupported, true, "node %s: %s; provide that and restart the agent, or do without", node, gap)
+			result.report(model.ReasonUnsupported, true, "node %s: %s; %s", node, gap, model.Fix("provide that and restart the agent, or do without"))
 			result.shutOutsidersOut(c.Address)
 		}
 		if _, still := c.blockingGap(p.config.Lacks); still {

@@ -57,9 +57,9 @@ func (p *Planner) hasFamily(result *outcome, family model.Family) bool {
 		// No pod of that family can run here, so only an edge holds an EdgeService up.
 		blocking := p.site.edge || result.owner.Kind == model.KindService
 		if gap, found := p.config.Lacks.Of(family, model.FeatureFamily); found {
-			result.report(model.ReasonFamilyMissing, blocking, "node %s: %s; provide that and restart the agent", p.config.Node, gap)
+			result.report(model.ReasonFamilyMissing, blocking, "node %s: %s; %s", p.config.Node, gap, model.Fix("provide that and restart the agent"))
 		} else {
-			result.report(model.ReasonFamilyMissing, blocking, "the kernel of node %s has no %s; enable it there", p.config.Node, family)
+			result.report(model.ReasonFamilyMissing, blocking, "the kernel of node %s has no %s; %s", p.config.Node, family, model.Fix("enable it there"))
 		}
 	}
 	return has
@@ -76,7 +76,7 @@ func (p *Planner) planClusterIP(result *outcome, service *model.Service, fronten
 
 	// A Service that is kept to its node is not offered outside the cluster.
 	offered := p.site.reachable && covers(p.serviceRanges, frontend.Address)
-	if cause := p.tunnelLacks(model.FamilyOf(frontend.Address)); offered && cause != "" {
+	if cause := p.tunnelLacks(model.FamilyOf(frontend.Address)); offered && cause != nil {
 		result.report(model.ReasonFamilyMissing, false, "node %s cannot keep the addresses of outside clients: %s", p.config.Node, cause)
 	} else if offered {
 		var placed []candidate

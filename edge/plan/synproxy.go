@@ -15,7 +15,7 @@ func (j *edgeJob) behindSYNProxy(offered []candidate) (kept []candidate, proxied
 		return offered, true
 	case 0:
 		j.result.report(ReasonSYNProxyOwnPods, false, "edge %s sends only to its own pods, and serves them with no SYN proxy, "+
-			"whose connections would pass network policy unchecked; run pods on other nodes, with announceFrom: AllEdges", j.config.Node)
+			"whose connections would pass network policy unchecked; %s", j.config.Node, model.Fix("run pods on other nodes, with announceFrom: AllEdges"))
 		return offered, false
 	}
 	j.result.report(ReasonSYNProxyOwnPods, false, "edge %s sends no TCP traffic to its own pods, since the SYN proxy's connections "+

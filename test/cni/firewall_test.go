@@ -97,7 +97,7 @@ func (s *scene) awaitFirewallFindings(t *testing.T, program string) (found []dia
 			return err
 		}
 		found = slices.DeleteFunc(report.Findings, func(f diagnose.Finding) bool {
-			return f.Reason != hostcheck.Firewall || !strings.Contains(f.Mend, program)
+			return f.Reason != hostcheck.Firewall || !strings.Contains(f.Fix, program)
 		})
 		for _, node := range s.Nodes() {
 			if !slices.ContainsFunc(found, func(f diagnose.Finding) bool {

@@ -52,7 +52,7 @@ func (s site) testFaults(t *testing.T) {
 		},
 		"forwarding is off": func(t *testing.T) {
 			s.awaitLoss(t, unrouted)
-			s.await(t, "explain unrouted", 1, firstBroken+"node worker3 cause: IPv4 forwarding is off mend: set net.ipv4.conf.all.forwarding=1")
+			s.await(t, "explain unrouted", 1, firstBroken+"node worker3 cause: IPv4 forwarding is off fix: set net.ipv4.conf.all.forwarding=1")
 		},
 		"a link has a smaller MTU": func(t *testing.T) {
 			s.await(t, "doctor", 1, "node worker3 cause: packets of 1500 bytes, the uplink's MTU, are lost between here and edge1, edge2")
@@ -77,7 +77,7 @@ func (s site) testFaults(t *testing.T) {
 			s.Update(t, lab.PeerName(edge1, gateway), &peer, func() { peer.Spec.LocalASN = 65099 })
 		}
 		s.awaitLoss(t, address)
-		s.await(t, "explain lonely", 1, firstBroken+"router, at edge1", "the router does not expect AS 65099", "mend: check the EdgePeer's localASN")
+		s.await(t, "explain lonely", 1, firstBroken+"router, at edge1", "the router does not expect AS 65099", "fix: check the EdgePeer's localASN")
 		s.await(t, "explain sound", 0, "──✗ edge1 does not announce: no BGP session is up", "Warning: router, at edge1")
 		s.await(t, "status", 1, s.withID(t, "edge1")+" Ready 0/2", "does not expect AS 65099", "default/lonely EdgeService NoSession")
 	})
@@ -108,7 +108,7 @@ func (s site) serviceFaults() map[string]func(*testing.T) {
 		}
 	}
 	return map[string]func(*testing.T){
-		"no such Service": row("typo", "backends cause: there is no Service typo in namespace default mend: create it"),
+		"no such Service": row("typo", "backends cause: there is no Service typo in namespace default fix: create it"),
 		"no such port":    row("misport", "backends cause: Service sound has no TCP port 443", toSound, "ports: [{port: 443}]"),
 		"no pod on an edge": row("local", "edges edge1, edge2 cause: the service has announceFrom: EdgesWithPods, and no ready pod on the edge",
 			toSound, "announceFrom: EdgesWithPods"),
@@ -128,7 +128,7 @@ func (s site) serviceFaults() map[string]func(*testing.T) {
 		},
 		"no pod is ready": func(t *testing.T) {
 			s.Pods(t, "unready", lab.Placement{"worker1": 1}).Pods()[0].SetState(t, lab.NotReady)
-			row("unready", "backends cause: Service unready has no ready endpoint mend: check its selector and its pods")(t)
+			row("unready", "backends cause: Service unready has no ready endpoint fix: check its selector and its pods")(t)
 			s.awaitLoss(t, s.Addresses(t, "unready"))
 		},
 		"pods fail their health check": func(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	wire "github.com/osrg/gobgp/v3/pkg/packet/bgp"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // A router keeps one session for each neighbour address. A second connection
@@ -72,8 +74,8 @@ func (p *peer) giveWay() error {
 	}
 	p.disconnect(errClash)
 	return fmt.Errorf("another program on this node, such as the CNI's BGP daemon, peers with %s from %s, and a router takes one session "+
-		"from an address; give edgelb a second address with sourceInterface, or stop that program and allow up to %.0f minutes",
-		p.target.router, p.target.local, maxClashWait.Minutes())
+		"from an address; %w", p.target.router, p.target.local,
+		model.Fixf("give edgelb a second address with sourceInterface, or stop that program and allow up to %.0f minutes", maxClashWait.Minutes()))
 }
 
 // watchDials starts to listen for others' attempts, if it has not yet.
@@ -82,9 +84,9 @@ func (p *peer) watchDials() {
 		return
 	}
 	var err error
-	var trouble string
+	var trouble error
 	if p.stopWatchingDials, err = watchDials(p.target, &p.speaker.sockets, p.otherDialled); err != nil {
-		trouble = "a BGP daemon that starts later on this node would go unnoticed: " + err.Error()
+		trouble = fmt.Errorf("a BGP daemon that starts later on this node would go unnoticed: %w", err)
 		p.lookAgain.Reset(lastRetry)
 	}
 	p.status.update(func(r *report) { r.watchTrouble = trouble })

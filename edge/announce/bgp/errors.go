@@ -11,6 +11,8 @@ import (
 
 	wire "github.com/osrg/gobgp/v3/pkg/packet/bgp"
 	"golang.org/x/sys/unix"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // fault is our reason to end a session, with the NOTIFICATION that tells the router.
@@ -36,7 +38,7 @@ var (
 	errRenewing     = cease(wire.BGP_ERROR_SUB_OTHER_CONFIGURATION_CHANGE, "the key or the hold time changed")
 	errPathLost     = cease(subcodeBFDDown, "BFD declared the path to the router dead")
 
-	errHungUp = errors.New("the router closed the connection; check that it has this node as a neighbour")
+	errHungUp = fmt.Errorf("the router closed the connection; %w", model.Fix("check that it has this node as a neighbour"))
 )
 
 // notified is the router's reason to end a session.
@@ -110,25 +112,25 @@ func writeError(err error) error {
 
 // explain words an error for the status. The same cause must give the same
 // words each time, so nothing in them may come from one connection.
-func explain(err error, t target) string {
+func explain(err error, t target) error {
 	if n, ok := errors.AsType[*notified](err); ok && n.is(wire.BGP_ERROR_OPEN_MESSAGE_ERROR, wire.BGP_ERROR_SUB_BAD_PEER_AS) {
-		return fmt.Sprintf("the router does not expect AS %d from %s; check the EdgePeer's localASN", t.localASN, t.local)
+		return fmt.Errorf("the router does not expect AS %d from %s; %w", t.localASN, t.local, model.Fix("check the EdgePeer's localASN"))
 	}
 	failure, ok := errors.AsType[*net.OpError](err)
 	switch {
 	case !ok:
-		return err.Error()
+		return err
 	case errors.Is(err, unix.ECONNREFUSED):
-		return fmt.Sprintf("%s refuses connections to port %d; check the address, and that BGP runs there", t.router, t.port)
+		return fmt.Errorf("%s refuses connections to port %d; %w", t.router, t.port, model.Fix("check the address, and that BGP runs there"))
 	case failure.Op == "dial" && (failure.Timeout() || errors.Is(err, unix.EHOSTUNREACH)):
-		return fmt.Sprintf("%s does not answer on port %d; %s", t.router, t.port, silenceHint(t))
+		return fmt.Errorf("%s does not answer on port %d; %w", t.router, t.port, silenceHint(t))
 	}
-	return fmt.Sprintf("the connection to %s failed: %v", t.router, failure.Err)
+	return fmt.Errorf("the connection to %s failed: %w", t.router, failure.Err)
 }
 
 // silenceHint lists the causes of silence. TCP drops a segment with the wrong
 // signature without a word, so a wrong key looks just like a dead router.
-func silenceHint(t target) string {
+func silenceHint(t target) model.Fix {
 	switch {
 	case !t.onLink && (t.ttlSecurity || !t.internal()) && t.multihopTTL <= 1:
 		return "it is not on one of this node's links, so check the address or set multihopTTL"

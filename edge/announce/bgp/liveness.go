@@ -8,8 +8,8 @@ import (
 	"github.com/edgelb/edgelb/edge/model"
 )
 
-var errBFDPortTaken = fmt.Errorf("%w; once the node's other BFD daemon is gone for good, restart the agent, "+
-	"or take bfd out of the EdgePeer and put it back", bfd.ErrPortTaken)
+var errBFDPortTaken = fmt.Errorf("%w; %w", bfd.ErrPortTaken,
+	model.Fix("once the node's other BFD daemon is gone for good, restart the agent, or take bfd out of the EdgePeer and put it back"))
 
 // reconcileBFD starts, stops or retimes the peer's BFD session. None of that resets BGP.
 func (p *peer) reconcileBFD(config *model.BFD) {
@@ -18,7 +18,7 @@ func (p *peer) reconcileBFD(config *model.BFD) {
 			p.bfd.Close()
 			p.bfd = nil
 		}
-		p.status.update(func(r *report) { r.bfd, r.bfdTrouble = "", "" })
+		p.status.update(func(r *report) { r.bfd, r.bfdTrouble = "", nil })
 		return
 	}
 	timers := bfd.Timers{Interval: config.Interval, Multiplier: config.Multiplier}
@@ -27,7 +27,7 @@ func (p *peer) reconcileBFD(config *model.BFD) {
 		return
 	}
 	if err := p.openBFD(timers); err != nil {
-		p.status.update(func(r *report) { r.bfd, r.bfdTrouble = bfd.Down.String(), "BFD cannot run: "+err.Error() })
+		p.status.update(func(r *report) { r.bfd, r.bfdTrouble = bfd.Down.String(), fmt.Errorf("BFD cannot run: %w", err) })
 		if !p.bfdPortTaken {
 			p.lookAgain.Reset(lastRetry)
 		}
@@ -74,5 +74,5 @@ func (p *peer) followBFD() {
 		p.failed(result)
 	}
 	p.bfdFailures = status.Failures
-	p.status.update(func(r *report) { r.bfd, r.bfdTrouble = status.State.String(), "" })
+	p.status.update(func(r *report) { r.bfd, r.bfdTrouble = status.State.String(), nil })
 }

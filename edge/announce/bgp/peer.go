@@ -228,7 +228,7 @@ func (p *peer) reconcile() bool {
 // idle reports why the session cannot be tried.
 func (p *peer) idle(config model.SessionConfig, router netip.Addr, why error) {
 	p.status.update(func(r *report) {
-		*r = report{address: cmp.Or(router, config.Address), state: Idle, trouble: why.Error()}
+		*r = report{address: cmp.Or(router, config.Address), state: Idle, trouble: why}
 		if config.BFD != nil {
 			r.bfd = bfd.Down.String()
 		}
@@ -237,8 +237,8 @@ func (p *peer) idle(config model.SessionConfig, router netip.Addr, why error) {
 }
 
 func findTarget(config model.SessionConfig, addresses []netip.Addr, current path) (target, nextHops, error) {
-	if config.Blocked != "" {
-		return target{}, nextHops{}, errors.New(config.Blocked)
+	if config.Blocked != nil {
+		return target{}, nextHops{}, config.Blocked
 	}
 	if len(config.Password) > maxKeyLength {
 		return target{}, nextHops{}, fmt.Errorf("the MD5 key is longer than %d bytes", maxKeyLength)
@@ -266,8 +266,8 @@ func (p *peer) retarget(next target) error {
 	} else {
 		p.leave(errReconfigured)
 		if holder := p.speaker.acquire(next.claim(), p); holder != p {
-			return fmt.Errorf("EdgePeer %s already has the session from %s to %s; remove one of the two",
-				holder.name, next.local, next.router)
+			return fmt.Errorf("EdgePeer %s already has the session from %s to %s; %w",
+				holder.name, next.local, next.router, model.Fix("remove one of the two"))
 		}
 	}
 	if next.claim() != p.target.claim() {
@@ -280,7 +280,7 @@ func (p *peer) retarget(next target) error {
 
 func (p *peer) startOver() {
 	p.delay, p.explained, p.gaveWay = 0, false, false
-	p.status.update(func(r *report) { r.address, r.state, r.routes, r.trouble = p.target.router, Connecting, nil, "" })
+	p.status.update(func(r *report) { r.address, r.state, r.routes, r.trouble = p.target.router, Connecting, nil, nil })
 	p.retry.Reset(0)
 }
 

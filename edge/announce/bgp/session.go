@@ -182,7 +182,7 @@ func (s *session) announce() error {
 	for i, route := range s.table.routes {
 		prefixes[i] = route.Prefix
 	}
-	s.status.update(func(r *report) { r.state, r.routes, r.shortfall, r.trouble = Established, prefixes, short, "" })
+	s.status.update(func(r *report) { r.state, r.routes, r.shortfall, r.trouble = Established, prefixes, short, nil })
 	return nil
 }
 

@@ -63,6 +63,7 @@ type SessionStatus struct {
 	Routes []netip.Prefix
 	// LastError says why the session is down, or what an established one lacks.
 	LastError string
+	Fix       model.Fix
 	// BFD is the state of the BFD session, or empty if none is configured.
 	BFD string
 }

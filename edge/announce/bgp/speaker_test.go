@@ -2,6 +2,7 @@ package bgp
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -120,7 +121,7 @@ func TestHowSessionsEnd(t *testing.T) {
 		"exit, the router lacks it":    {true, false, exit, [2]uint8{6, 2}},
 		"exit, only the router has it": {false, true, exit, [2]uint8{6, 2}},
 		"peer removed":                 {true, true, func(r *scriptedRouter) { r.speaker.Set(Desired{}) }, [2]uint8{6, 3}},
-		"key missing":                  {true, true, edit(func(s *model.Session) { s.Blocked = "no key" }), [2]uint8{6, 6}},
+		"key missing":                  {true, true, edit(func(s *model.Session) { s.Blocked = errors.New("no key") }), [2]uint8{6, 6}},
 		"new ASN":                      {true, true, edit(func(s *model.Session) { s.LocalASN++ }), [2]uint8{6, 6}},
 		"new hold time":                {true, true, edit(func(s *model.Session) { s.HoldTime = time.Minute }), [2]uint8{}},
 	} {
@@ -171,7 +172,7 @@ func TestForwardingIsClaimedOnlyWhenTrue(t *testing.T) {
 func TestSessionsThatCannotBeTried(t *testing.T) {
 	t.Parallel()
 	for want, change := range map[string]func(*model.Session){
-		"Secret rack is missing":           func(s *model.Session) { s.Blocked = "Secret rack is missing" },
+		"Secret rack is missing":           func(s *model.Session) { s.Blocked = errors.New("Secret rack is missing") },
 		"longer than 80 bytes":             func(s *model.Session) { s.Password = strings.Repeat("k", 81) },
 		`no interface "eth7"`:              func(s *model.Session) { s.SourceInterface = "eth7" },
 		"no route to 192.0.2.1":            func(s *model.Session) { s.Address = netip.MustParseAddr("192.0.2.1") },
@@ -283,7 +284,7 @@ func FuzzReadMessage(f *testing.F) {
 				err = (*notified)(body)
 			}
 		}
-		if err != nil && (!isProtocolError(err) || strings.ContainsAny(explain(err, t), "\n\x1b")) {
+		if err != nil && (!isProtocolError(err) || strings.ContainsAny(explain(err, t).Error(), "\n\x1b")) {
 			test.Fatalf("got %q", err)
 		}
 	})

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // report is the raw material of a SessionStatus.
@@ -15,7 +17,7 @@ type report struct {
 	state   State
 	routes  []netip.Prefix
 	// trouble is about BGP, and takes precedence over the others.
-	trouble, bfdTrouble, watchTrouble string
+	trouble, bfdTrouble, watchTrouble error
 	bfd                               string
 	// shortfall counts only while established.
 	shortfall shortfall
@@ -67,13 +69,15 @@ func (r *reporter) update(edit func(*report)) {
 	edit(&r.report)
 	sameShortfall := r.report.shortfall == oldShortfall
 	status := SessionStatus{
-		Name:      old.Name,
-		Address:   r.report.address,
-		State:     r.report.state,
-		Since:     old.Since,
-		Routes:    r.report.routes,
-		LastError: cmp.Or(r.report.trouble, r.report.bfdTrouble, r.report.watchTrouble),
-		BFD:       r.report.bfd,
+		Name:    old.Name,
+		Address: r.report.address,
+		State:   r.report.state,
+		Since:   old.Since,
+		Routes:  r.report.routes,
+		BFD:     r.report.bfd,
+	}
+	if err := cmp.Or(r.report.trouble, r.report.bfdTrouble, r.report.watchTrouble); err != nil {
+		status.LastError, status.Fix = err.Error(), model.FixIn(err)
 	}
 	if status.State != old.State {
 		status.Since = time.Now()

@@ -10,6 +10,7 @@ package iptables
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -30,8 +31,8 @@ type Backend struct {
 }
 
 // ErrBehindCalico is Sync's error on a node where the rules are written, but replies do not reach them.
-var ErrBehindCalico = errors.New("replies cannot be routed back to their edge, because Calico accepts them first in the mangle table; " +
-	"set iptablesMangleAllowAction: Return in the FelixConfiguration, or use --dataplane nftables")
+var ErrBehindCalico = fmt.Errorf("replies cannot be routed back to their edge, because Calico accepts them first in the mangle table; %w",
+	model.Fix("set iptablesMangleAllowAction: Return in the FelixConfiguration, or use --dataplane nftables"))
 
 var _ dataplane.Backend = (*Backend)(nil)
 

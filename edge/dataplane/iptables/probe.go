@@ -101,11 +101,11 @@ func (s *stack) probe(ctx context.Context) error {
 
 // Capabilities returns those of the back end on a kernel that lacks nothing.
 func Capabilities() model.Capabilities {
-	const fix = "; run the agent there with --dataplane nftables"
-	return model.Capabilities{Unsupported: map[model.Feature]string{
-		model.FeatureStateless:   "iptables cannot rewrite untracked packets, which connectionTracking: Disabled needs" + fix,
-		model.FeatureDirect:      "iptables cannot pin flows, which mode Direct needs on an edge" + fix + ", or use mode DNAT",
-		model.FeatureReplySource: "iptables cannot correct the source of a reply" + fix,
+	const fix model.Fix = "run the agent there with --dataplane nftables"
+	return model.Capabilities{Unsupported: map[model.Feature]error{
+		model.FeatureStateless:   fmt.Errorf("iptables cannot rewrite untracked packets, which connectionTracking: Disabled needs; %w", fix),
+		model.FeatureDirect:      fmt.Errorf("iptables cannot pin flows, which mode Direct needs on an edge; %w", fix+", or use mode DNAT"),
+		model.FeatureReplySource: fmt.Errorf("iptables cannot correct the source of a reply; %w", fix),
 	}}
 }
 

@@ -123,7 +123,7 @@ func (r *Router) configure(device netlink.Link, want *netlink.LinkAttrs) error {
 	if have.Flags&net.FlagUp == 0 {
 		upErr := r.kernel.LinkSetUp(device)
 		if errors.Is(upErr, unix.EADDRINUSE) && name == model.TunnelDevice {
-			upErr = fmt.Errorf("another program has the tunnel's UDP port; choose another with --tunnel-port: %w", upErr)
+			upErr = fmt.Errorf("another program has the tunnel's UDP port (%w); %w", upErr, model.Fix("choose another with --tunnel-port"))
 		}
 		err = errors.Join(err, r.wrote(upErr, "bring up %s", name))
 	}

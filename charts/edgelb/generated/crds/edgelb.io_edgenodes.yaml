@@ -117,14 +117,18 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     fix:
-                      description: Fix says what to do about a failure. Without it,
-                        message ends with that.
+                      description: Fix says what to do about a failure. Older agents
+                        end message with that instead.
                       type: string
                     message:
                       type: string
                     name:
                       type: string
                     ok:
+                      type: boolean
+                    unchecked:
+                      description: Unchecked says that the check could not be made,
+                        and message why. Ok is then true.
                       type: boolean
                     value:
                       description: Value is what was found, in one word, for the checks
@@ -216,6 +220,12 @@ spec:
               drainMessage:
                 description: DrainMessage explains drain.
                 type: string
+              fixes:
+                additionalProperties:
+                  type: string
+                description: Fixes say what to do about the conditions.
+                maxProperties: 32
+                type: object
               httpPort:
                 description: HTTPPort is where the agent serves metrics and health.
                 format: int32
@@ -234,6 +244,10 @@ spec:
                       description: Blocking says that the node does not serve the
                         object.
                       type: boolean
+                    fix:
+                      description: Fix is the end of message that says what to do,
+                        if it has one.
+                      type: string
                     kind:
                       description: Kind is the object's, such as EdgeService or Service.
                       type: string
@@ -274,6 +288,10 @@ spec:
                       description: 'BFD is the state of the BFD session, if there
                         is one: Up, Init, Down or AdminDown.'
                       type: string
+                    fix:
+                      description: Fix is the end of lastError that says what to do,
+                        if it has one.
+                      type: string
                     lastError:
                       description: LastError says why the session is down, or last
                         was.
@@ -300,6 +318,25 @@ spec:
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
+              settings:
+                description: Settings must agree among the nodes. Older agents do
+                  not report them.
+                properties:
+                  hashSeed:
+                    format: int64
+                    type: integer
+                  replicationPort:
+                    description: ReplicationPort is 0 if replication is off.
+                    format: int32
+                    type: integer
+                  tunnelPort:
+                    format: int32
+                    type: integer
+                required:
+                - hashSeed
+                - replicationPort
+                - tunnelPort
+                type: object
               transport:
                 description: 'Transport is how packets get to other nodes: tunnel
                   or native.'

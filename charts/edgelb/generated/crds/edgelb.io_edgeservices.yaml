@@ -473,6 +473,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              fixes:
+                additionalProperties:
+                  type: string
+                description: Fixes say what to do about Allocated, BackendsReady and
+                  Degraded.
+                maxProperties: 32
+                type: object
               observedGeneration:
                 description: ObservedGeneration is -1 until the operator has seen
                   the object.

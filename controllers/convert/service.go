@@ -3,10 +3,8 @@
 package convert
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 	"unique"
@@ -158,16 +156,19 @@ type reader struct {
 }
 
 func (r *reader) skip(field, text, want string) {
-	r.trouble = cmp.Or(r.trouble, fmt.Sprintf("%s: %q is not %s, and is left out", field, text, want))
+	if r.trouble == "" {
+		r.trouble = fmt.Sprintf("%s: %.100q is not %s, and is left out", field, text, want)
+	}
 }
 
 func (r *reader) addresses(field string, texts []string) []netip.Addr {
 	var addresses []netip.Addr
+	seen := map[netip.Addr]bool{}
 	for _, text := range texts {
 		if address, ok := unicast(text); !ok {
 			r.skip(field, text, "a unicast address")
-		} else if !slices.Contains(addresses, address) {
-			addresses = append(addresses, address)
+		} else if !seen[address] {
+			addresses, seen[address] = append(addresses, address), true
 		}
 	}
 	return addresses

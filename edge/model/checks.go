@@ -14,6 +14,15 @@ type Check struct {
 	FailureThreshold int
 }
 
+// Period returns the time between two checks that pass. A single failure that
+// counts must be found within the interval, timeout and all.
+func (c Check) Period() time.Duration {
+	if c.FailureThreshold <= 1 {
+		return c.Interval / 2
+	}
+	return c.Interval
+}
+
 // Probe is a node whose kernel should answer an echo sent over one of edgelb's devices.
 type Probe struct {
 	Node NodeName

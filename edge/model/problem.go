@@ -29,4 +29,7 @@ const (
 	ReasonAddressInUse        Reason = "AddressInUse"
 	ReasonNoHashSeed          Reason = "KernelCannotShareHashSeed"
 	ReasonNoHostRoutes        Reason = "NoHostRoutes"
+	ReasonOverBudget          Reason = "OverBudget"
+	ReasonNearBudget          Reason = "NearBudget"
+	ReasonChecksSlowed        Reason = "HealthChecksSlowed"
 )

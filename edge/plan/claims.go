@@ -3,9 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 
 	"github.com/edgelb/edgelb/edge/model"
@@ -37,118 +35,140 @@ func (c claim) compare(other claim) int {
 
 // claimTable gives each destination to its best claim.
 type claimTable struct {
-	// byKey holds the claims, best first.
 	byKey map[FrontendKey][]claim
-	// ranged holds the keys of the port ranges on each address.
-	ranged    map[netip.Addr]map[FrontendKey]struct{}
-	contested map[FrontendKey]struct{}
+	// ranges counts the claims on port ranges of each address.
+	ranges    map[netip.Addr]int
+	conflicts map[FrontendKey][]conflict
 	touched   map[FrontendKey]struct{}
+	// touchedRanges are the touched addresses that have or had a port range, whose ports are settled together.
+	touchedRanges map[netip.Addr]bool
 }
+
+type conflict struct{ loser, holder model.Owner }
 
 func newClaimTable() claimTable {
 	return claimTable{
-		byKey:     map[FrontendKey][]claim{},
-		ranged:    map[netip.Addr]map[FrontendKey]struct{}{},
-		contested: map[FrontendKey]struct{}{},
-		touched:   map[FrontendKey]struct{}{},
+		byKey:         map[FrontendKey][]claim{},
+		ranges:        map[netip.Addr]int{},
+		conflicts:     map[FrontendKey][]conflict{},
+		touched:       map[FrontendKey]struct{}{},
+		touchedRanges: map[netip.Addr]bool{},
 	}
 }
 
 func (t *claimTable) replace(old, next []claim) {
+	for _, added := range next {
+		t.byKey[added.FrontendKey] = append(t.byKey[added.FrontendKey], added)
+		t.touch(added, +1)
+	}
 	for _, gone := range old {
 		storeList(t.byKey, gone.FrontendKey, slices.DeleteFunc(t.byKey[gone.FrontendKey], func(c claim) bool { return c.Frontend == gone.Frontend }))
-		t.touch(gone.FrontendKey)
-	}
-	for _, added := range next {
-		key := added.FrontendKey
-		t.byKey[key] = append(t.byKey[key], added)
-		slices.SortStableFunc(t.byKey[key], claim.compare)
-		if added.EndPort != 0 {
-			if t.ranged[key.Address] == nil {
-				t.ranged[key.Address] = map[FrontendKey]struct{}{}
-			}
-			t.ranged[key.Address][key] = struct{}{}
-		}
-		t.touch(key)
+		t.touch(gone, -1)
 	}
 }
 
-func (t *claimTable) touch(key FrontendKey) {
-	t.touched[key] = struct{}{}
-	maps.Copy(t.touched, t.ranged[key.Address])
-}
-
-// winner returns the frontend for a key. The kernel refuses ranges that
-// overlap, so a range yields to a better claim on any of its ports.
-func (t *claimTable) winner(key FrontendKey) *Frontend {
-	claims := t.byKey[key]
-	if len(claims) == 0 {
-		return nil
-	}
-	best := claims[0]
-	if best.EndPort == 0 {
-		return best.Frontend
-	}
-	for otherKey := range t.ranged[key.Address] {
-		others := t.byKey[otherKey]
-		if otherKey == key || len(others) == 0 {
-			continue
-		}
-		other := others[0]
-		overlaps := other.EndPort != 0 && other.Protocol == key.Protocol && other.Port <= best.EndPort && best.Port <= other.EndPort
-		if overlaps && cmp.Or(other.compare(best), otherKey.Compare(key)) < 0 {
-			return nil
+func (t *claimTable) touch(c claim, count int) {
+	t.touched[c.FrontendKey] = struct{}{}
+	if c.EndPort != 0 {
+		if t.ranges[c.Address] += count; t.ranges[c.Address] == 0 {
+			delete(t.ranges, c.Address)
 		}
 	}
-	return best.Frontend
+	if c.EndPort != 0 || t.ranges[c.Address] > 0 {
+		t.touchedRanges[c.Address] = true
+	}
 }
 
 func (t *claimTable) settle(frontends map[FrontendKey]*Frontend, change *Change) {
-	for key := range t.touched {
-		winner := t.winner(key)
-		old, next := frontends[key], winner
-		if winner != nil && t.byKey[key][0].withheld {
-			next = nil
-		}
-		frontends[key] = next
-		if next == nil {
-			delete(frontends, key)
-		}
-		if !reflect.DeepEqual(old, next) {
-			change.Rules.Frontends = append(change.Rules.Frontends, FrontendChange{old, next})
-		}
-
-		_, was := t.contested[key]
-		delete(t.contested, key)
-		if slices.ContainsFunc(t.byKey[key], func(c claim) bool { return winner == nil || c.Owner != winner.Owner }) {
-			t.contested[key], was = struct{}{}, true
-		}
-		change.Problems = change.Problems || was
-
-		if len(t.byKey[key]) == 0 {
-			if delete(t.ranged[key.Address], key); len(t.ranged[key.Address]) == 0 {
-				delete(t.ranged, key.Address)
+	if len(t.touchedRanges) > 0 {
+		for key := range t.byKey {
+			if t.touchedRanges[key.Address] {
+				t.touched[key] = struct{}{}
 			}
 		}
 	}
-	t.touched = map[FrontendKey]struct{}{}
+	together := map[netip.Addr][]FrontendKey{}
+	for key := range t.touched {
+		if t.touchedRanges[key.Address] {
+			together[key.Address] = append(together[key.Address], key)
+		} else {
+			t.award(frontends, change, key)
+		}
+	}
+	for _, keys := range together {
+		t.award(frontends, change, keys...)
+	}
+	t.touched, t.touchedRanges = map[FrontendKey]struct{}{}, map[netip.Addr]bool{}
 }
 
-func (t *claimTable) conflicts() []model.Problem {
-	var problems []model.Problem
-	for key := range t.contested {
-		holder := "another port range"
-		winner := t.winner(key)
-		if winner != nil {
-			holder = winner.Owner.String()
+// award goes through the claims on some ports of one address, best first. A claim gets all its ports or none.
+func (t *claimTable) award(frontends map[FrontendKey]*Frontend, change *Change, keys ...FrontendKey) {
+	var claims, won, wonRanges []claim
+	for _, key := range keys {
+		claims = append(claims, t.byKey[key]...)
+	}
+	slices.SortStableFunc(claims, func(a, b claim) int { return cmp.Or(a.compare(b), a.Compare(b.FrontendKey)) })
+	winners, conflicts := map[FrontendKey]claim{}, map[FrontendKey][]conflict{}
+	for _, c := range claims {
+		rivals := wonRanges
+		if c.EndPort != 0 {
+			rivals = won
 		}
-		for _, loser := range t.byKey[key] {
-			if winner == nil || loser.Owner != winner.Owner {
-				const fix = "use another address or port"
-				message := fmt.Sprintf("%s is taken by %s; %s", key, holder, fix)
-				problems = append(problems, model.Problem{Owner: loser.Owner, Reason: model.ReasonConflict, Message: message, Fix: fix, Blocking: true})
+		holder, taken := winners[c.FrontendKey]
+		if at := slices.IndexFunc(rivals, c.overlaps); at >= 0 {
+			holder, taken = rivals[at], true
+		}
+		switch {
+		case !taken:
+			winners[c.FrontendKey], won = c, append(won, c)
+			if c.EndPort != 0 {
+				wonRanges = append(wonRanges, c)
+			}
+		case holder.Owner != c.Owner:
+			conflicts[c.FrontendKey] = append(conflicts[c.FrontendKey], conflict{c.Owner, holder.Owner})
+		}
+	}
+	for _, key := range keys {
+		old, next := frontends[key], winners[key].Frontend
+		if next == nil || winners[key].withheld {
+			next = nil
+			delete(frontends, key)
+		} else {
+			frontends[key] = next
+		}
+		if !old.equal(next) {
+			change.Rules.Frontends = append(change.Rules.Frontends, FrontendChange{old, next})
+		}
+		if !slices.Equal(t.conflicts[key], conflicts[key]) {
+			storeList(t.conflicts, key, conflicts[key])
+			change.Problems = true
+		}
+	}
+}
+
+func (c claim) overlaps(other claim) bool {
+	return c.Protocol == other.Protocol && c.Port <= other.LastPort() && other.Port <= c.LastPort()
+}
+
+// problems names the first destination that each loser lost.
+func (t *claimTable) problems() []model.Problem {
+	type loss struct {
+		key    FrontendKey
+		holder model.Owner
+	}
+	first := map[model.Owner]loss{}
+	for key, conflicts := range t.conflicts {
+		for _, c := range conflicts {
+			if known, found := first[c.loser]; !found || key.Compare(known.key) < 0 {
+				first[c.loser] = loss{key, c.holder}
 			}
 		}
+	}
+	var problems []model.Problem
+	for loser, lost := range first {
+		const fix = "use another address or port"
+		message := fmt.Sprintf("%s is taken by %s; %s", lost.key, lost.holder, fix)
+		problems = append(problems, model.Problem{Owner: loser, Reason: model.ReasonConflict, Message: message, Fix: fix, Blocking: true})
 	}
 	return problems
 }

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -18,21 +17,36 @@ type edgeJob struct {
 	service *model.EdgeService
 	taken   statelessPorts
 	use     served
+	pool    *model.Pool
 	// serves is true on an edge that takes this address's traffic from the routers.
 	serves bool
+
+	ports []model.EdgePort
+	// slices are those of all backends, in the address's family.
+	slices     []backendSlice
+	byName     map[portName][]targetPort
+	checkPorts map[backendPod]uint16
 }
 
 func (p *Planner) planEdgeService(result *outcome, service *model.EdgeService, taken statelessPorts) {
+	var jobs []*edgeJob
+	var total size
 	for _, allocation := range service.Addresses {
-		if !p.hasFamily(result, model.FamilyOf(allocation.Address)) {
-			continue
+		job := p.newEdgeJob(result, service, allocation)
+		job.taken, total = taken, total.plus(job.size())
+		if p.hasFamily(result, model.FamilyOf(allocation.Address)) {
+			jobs = append(jobs, job)
 		}
-		poolName, pool := p.poolOf(allocation)
-		job := edgeJob{
-			Planner: p, result: result, service: service, taken: taken,
-			use:    served{owner: result.owner, address: allocation.Address, pool: poolName, mode: service.Mode, ownPodsOnly: service.OwnPodsOnly, stateless: service.Stateless},
-			serves: p.site.edge && pool.Nodes.Matches(p.self().Labels),
+	}
+	if budget := total.overBudget(); budget != "" {
+		result.report(model.ReasonOverBudget, true, "the service is not served, since it is over %s; %s", budget, budgetFix)
+		for _, job := range jobs {
+			job.holdPorts()
 		}
+		return
+	}
+	result.warnNearBudget(total)
+	for _, job := range jobs {
 		if refusal := refusal(&p.config, service, job.serves); refusal != nil {
 			// A node that neither announces the address nor holds a pod has nothing to refuse.
 			if job.serves || job.hostsAny() {
@@ -40,12 +54,45 @@ func (p *Planner) planEdgeService(result *outcome, service *model.EdgeService, t
 			}
 			job.serves = false
 		}
-		if job.serves && service.OwnPodsOnly && len(pool.Advertisements) > 0 &&
-			!slices.ContainsFunc(pool.Advertisements, func(a model.Advertisement) bool { return !a.Ranges }) {
-			result.report(model.ReasonNoHostRoutes, true, "EdgesWithPods needs host routes, and pool %s announces only ranges; %s", poolName,
+		if job.serves && service.OwnPodsOnly && len(job.pool.Advertisements) > 0 &&
+			!slices.ContainsFunc(job.pool.Advertisements, func(a model.Advertisement) bool { return !a.Ranges }) {
+			result.report(model.ReasonNoHostRoutes, true, "EdgesWithPods needs host routes, and pool %s announces only ranges; %s", job.use.pool,
 				model.Fix("add an advertisement with routes: Hosts"))
 		}
 		job.planAddress()
+	}
+	result.settleChecks()
+}
+
+func (p *Planner) newEdgeJob(result *outcome, service *model.EdgeService, allocation model.Allocation) *edgeJob {
+	poolName, pool := p.poolOf(allocation)
+	j := &edgeJob{
+		Planner: p, result: result, service: service, pool: pool, ports: p.portsOf(result.owner.Namespace, service),
+		use:    served{owner: result.owner, address: allocation.Address, pool: poolName, mode: service.Mode, ownPodsOnly: service.OwnPodsOnly, stateless: service.Stateless},
+		serves: p.site.edge && pool.Nodes.Matches(p.self().Labels),
+	}
+	for backend := range service.Backends {
+		if name := j.backendName(backend); p.services[name] != nil {
+			j.slices = append(j.slices, p.slicesOf(name, model.FamilyOf(allocation.Address), backend)...)
+		}
+	}
+	j.byName = targetPorts(j.slices)
+	return j
+}
+
+func (j *edgeJob) size() size {
+	s := size{endpoints: countEndpoints(j.slices), ports: len(j.ports), sourceRanges: len(j.service.SourceRanges)}
+	for _, port := range j.ports {
+		s.entries += countEntries(j.slices, j.targetsOf(port))
+	}
+	return s
+}
+
+// holdPorts keeps lesser claims off the ports of a service that is refused.
+func (j *edgeJob) holdPorts() {
+	for _, port := range j.ports {
+		frontend := &Frontend{FrontendKey: FrontendKey{j.use.address, port.Protocol, port.Port}, EndPort: port.EndPort, Owner: j.result.owner}
+		j.result.claims = append(j.result.claims, claim{Frontend: frontend, created: j.service.Created.Unix(), rank: rankEdge, withheld: true})
 	}
 }
 
@@ -61,7 +108,9 @@ func refusal(c *model.Config, service *model.EdgeService, asEdge bool) error {
 }
 
 func (j *edgeJob) hostsAny() bool {
-	return slices.ContainsFunc(j.ports(), func(port model.EdgePort) bool { return len(j.local(j.portCandidates(port))) > 0 })
+	return slices.ContainsFunc(j.slices, func(slice backendSlice) bool {
+		return slices.ContainsFunc(slice.Endpoints, func(e model.Endpoint) bool { return e.Node == j.config.Node })
+	})
 }
 
 // poolOf falls back to host routes from every edge, so that deleting a pool stops no traffic.
@@ -81,20 +130,23 @@ func (p *Planner) poolOf(allocation model.Allocation) (string, *model.Pool) {
 }
 
 func (j *edgeJob) planAddress() {
-	for _, port := range j.ports() {
-		frontend := &Frontend{
-			FrontendKey: FrontendKey{j.use.address, port.Protocol, port.Port},
-			EndPort:     port.EndPort,
-			Owner:       j.result.owner,
-			Exclusive:   true,
-			Announced:   j.serves,
-			Affinity:    j.service.Affinity,
+	base := Frontend{FrontendKey: FrontendKey{Address: j.use.address}, Owner: j.result.owner, Exclusive: true, Announced: j.serves, Affinity: j.service.Affinity}
+	base.Restricted, base.SourceRanges = len(j.service.SourceRanges) > 0, j.allowedSources(base.Address, j.service.SourceRanges)
+	j.checkPorts = j.findCheckPorts()
+	if j.service.Mode != model.ModeMasquerade {
+		j.needRoutes(j.result, j.slices)
+	}
+	cache := portCache{}
+	for _, port := range j.ports {
+		base.Protocol, base.Port, base.EndPort = port.Protocol, port.Port, port.EndPort
+		frontend, targets := new(base), j.targetsOf(port)
+		if !j.service.Stateless || j.takeStatelessPorts(base.FrontendKey, targets) {
+			*frontend = cache.frontends(port.Protocol, targets, func() []Frontend {
+				j.planPort(frontend, candidates(j.slices, targets))
+				return []Frontend{*frontend}
+			})[0]
 		}
-		if frontend.Affinity != 0 {
-			frontend.AffinityGroup = fmt.Sprintf("%s:%d/%s", j.result.owner, port.Port, port.Protocol)
-		}
-		j.restrict(frontend, j.service.SourceRanges)
-		j.planPort(frontend, j.portCandidates(port))
+		frontend.Port, frontend.EndPort, frontend.AffinityGroup = port.Port, port.EndPort, affinityGroup(&base)
 		if j.serves || j.result.owner.Kind == model.KindEdgeService || j.deferToProxy(frontend) {
 			j.result.claims = append(j.result.claims, claim{Frontend: frontend, created: j.service.Created.Unix(), rank: rankEdge})
 		}
@@ -118,13 +170,9 @@ func (j *edgeJob) deferToProxy(frontend *Frontend) bool {
 func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 	service := j.service
 	placed := j.onNodes(all)
-	if service.Stateless && !j.takeStatelessPorts(frontend.FrontendKey, placed) {
-		return
-	}
 	reachable := all
 	if service.Mode != model.ModeMasquerade {
 		reachable = placed
-		j.needRoutes(j.result, placed)
 		if lost := len(all) - len(placed); lost > 0 && j.serves {
 			j.result.report(model.ReasonEndpointsOffCluster, len(placed) == 0,
 				"%d endpoints are on no node of the cluster and get no traffic; %s", lost, model.Fix("mode Masquerade can reach them"))
@@ -147,7 +195,7 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 			return slices.ContainsFunc(placed, func(c candidate) bool { return c.Addr() == own })
 		})
 	}
-	j.use.pods = max(j.use.pods, len(j.local(fittest(fit))))
+	j.use.pods = max(j.use.pods, len(j.local(eligible(fit))))
 	j.use.hosted = j.use.hosted || len(j.local(placed)) > 0
 
 	// Traffic from inside the cluster need not cross the edge.
@@ -166,7 +214,7 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 }
 
 func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
-	offered, wanted := fit, fittest(fit)
+	offered, wanted := fit, eligible(fit)
 	if j.service.OwnPodsOnly {
 		// An edge with only terminating pods steps back while another has ready ones.
 		offered, wanted = j.local(fit), j.local(wanted)
@@ -174,8 +222,8 @@ func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
 	if j.service.Mode == model.ModeDirect {
 		j.reportKernelGaps()
 		if j.config.Lacks.EgressHook {
-			remote := func(c candidate) bool { return c.node != j.config.Node }
-			offered, wanted = filter(offered, remote), filter(wanted, remote)
+			remote := func(c *candidate) bool { return c.node != j.config.Node }
+			offered, wanted = where(offered, remote), where(wanted, remote)
 		}
 	}
 	limits := j.service.Limits
@@ -218,7 +266,7 @@ func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
 	weights := weigh(chosen, j.service.Backends)
 	if len(chosen) == 0 {
 		// The pinned flows still need a route. The workers turn new ones away.
-		chosen = fittest(offered)
+		chosen = eligible(offered)
 		weights = slices.Repeat([]uint32{1}, len(chosen))
 	}
 	if len(chosen) == 0 {
@@ -256,7 +304,7 @@ func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
 	}
 	if len(chosen) == 0 {
 		// An edge may hear later than this node that its pods take no more flows.
-		chosen, weights = fittest(own), nil
+		chosen, weights = eligible(own), nil
 	}
 	if frontend.FromEdge = j.pick(SourceKeep, chosen, weights); frontend.FromEdge != nil {
 		frontend.Stateless, frontend.Limits = j.service.Stateless, j.service.Limits
@@ -264,7 +312,7 @@ func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
 }
 
 func (j *edgeJob) takingNewFlows(all []candidate) []candidate {
-	return fittest(filter(all, func(c candidate) bool { return j.service.Backends[c.backend].Weight > 0 }))
+	return eligible(where(all, func(c *candidate) bool { return j.service.Backends[c.backend].Weight > 0 }))
 }
 
 func (j *edgeJob) weighted(source SourcePolicy, all []candidate) *EndpointSet {
@@ -272,40 +320,24 @@ func (j *edgeJob) weighted(source SourcePolicy, all []candidate) *EndpointSet {
 	return j.pick(source, chosen, weigh(chosen, j.service.Backends))
 }
 
-func (j *edgeJob) takeStatelessPorts(key FrontendKey, placed []candidate) bool {
-	for _, c := range placed {
-		if holder, taken := j.taken[c.AddrPort]; taken && holder != key {
-			j.result.report(model.ReasonStatelessPortTaken, true,
-				"pod port %s already answers untracked for %s; %s", c.AddrPort, holder, model.Fix("give this service another target port"))
-			return false
+func (j *edgeJob) takeStatelessPorts(key FrontendKey, targets []targetPort) bool {
+	var wanted []netip.AddrPort
+	for _, target := range targets {
+		for _, endpoint := range j.slices[target.slice].Endpoints {
+			pod := netip.AddrPortFrom(endpoint.Address, target.number)
+			if holder, taken := j.taken[pod]; taken {
+				j.result.report(model.ReasonStatelessPortTaken, true,
+					"pod port %s already answers untracked for %s; %s", pod, holder,
+					model.Fix("give this service another target port"))
+				return false
+			}
+			if _, placed := j.place(endpoint.Address, endpoint.Node); placed {
+				wanted = append(wanted, pod)
+			}
 		}
 	}
-	for _, c := range placed {
-		j.taken[c.AddrPort] = key
+	for _, pod := range wanted {
+		j.taken[pod] = key
 	}
 	return true
-}
-
-// healthy asks for the candidates' checks and leaves out those that fail. An
-// edge checks them all. In mode Direct a worker chooses too, so it checks its own.
-func (j *edgeJob) healthy(all []candidate) []candidate {
-	if j.service.HealthCheck == nil || !j.serves && j.service.Mode != model.ModeDirect {
-		return all
-	}
-	edge := j.result.edgePart()
-	kept := filter(all, func(c candidate) bool {
-		if c.state == model.NotReady || !c.check.Target.IsValid() || !j.serves && c.node != j.config.Node {
-			return true
-		}
-		edge.checks = append(edge.checks, c.check)
-		return !j.failing[c.check]
-	})
-	if len(kept) == len(all) || len(j.takingNewFlows(kept)) > 0 {
-		return kept
-	}
-	if j.serves {
-		j.result.report(model.ReasonAllChecksFail, false, "every endpoint fails its health check, so all of them get traffic; %s",
-			model.Fix("look at the pods and at spec.healthCheck"))
-	}
-	return all
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -16,66 +17,64 @@ type candidate struct {
 	state model.EndpointState
 	// backend indexes the EdgeService's backends.
 	backend int
-	// check is its health check; the zero Check is none.
-	check model.Check
 }
 
-// candidates returns a Service's endpoints in address order, each once.
-// The function port says which port a slice's endpoints serve on, if any.
-func (p *Planner) candidates(service model.ObjectName, family model.Family, port func(*model.Slice) (uint16, bool)) []candidate {
-	var found []candidate
-	for _, slice := range p.slices[service] {
-		if slice.Family != family {
-			continue
-		}
-		number, ok := port(slice.Slice)
-		if !ok {
-			continue
-		}
-		found = slices.Grow(found, len(slice.Endpoints))
+// candidates returns the endpoints behind a port in address order, each once for its backend.
+func candidates(from []backendSlice, targets []targetPort) []candidate {
+	found := make([]candidate, 0, countEntries(from, targets))
+	for _, target := range targets {
+		slice := from[target.slice]
 		for _, endpoint := range slice.Endpoints {
-			found = append(found, candidate{
-				AddrPort: netip.AddrPortFrom(endpoint.Address, number),
-				node:     endpoint.Node, hints: endpoint.Hints, state: endpoint.State,
-			})
+			found = append(found, candidate{netip.AddrPortFrom(endpoint.Address, target.number), endpoint.Node, endpoint.Hints, endpoint.State, slice.backend})
 		}
 	}
 	// While a pod moves between slices it is in both; its better state counts.
-	slices.SortStableFunc(found, func(a, b candidate) int { return cmp.Or(a.Compare(b.AddrPort), cmp.Compare(b.state, a.state)) })
-	return slices.CompactFunc(found, func(a, b candidate) bool { return a.AddrPort == b.AddrPort })
+	slices.SortFunc(found, func(a, b candidate) int {
+		if a.AddrPort != b.AddrPort {
+			return a.Compare(b.AddrPort)
+		}
+		return cmp.Or(cmp.Compare(a.backend, b.backend), cmp.Compare(b.state, a.state), cmp.Compare(a.node, b.node))
+	})
+	return slices.CompactFunc(found, func(a, b candidate) bool { return a.AddrPort == b.AddrPort && a.backend == b.backend })
 }
 
-func namedPort(name string, protocol model.Protocol) func(*model.Slice) (uint16, bool) {
-	return func(slice *model.Slice) (uint16, bool) {
-		for _, port := range slice.Ports {
-			if port.Name == name && port.Protocol == protocol {
-				return port.Port, true
+// where is filter, but returns the list itself if it keeps all of it, as it mostly does.
+func where(all []candidate, keep func(*candidate) bool) []candidate {
+	for i := range all {
+		if keep(&all[i]) {
+			continue
+		}
+		kept := all[:i:i]
+		for i++; i < len(all); i++ {
+			if keep(&all[i]) {
+				kept = append(kept, all[i])
 			}
 		}
-		return 0, false
+		return kept
 	}
+	return all
 }
 
-// fittest returns the ready candidates or, failing those, the terminating ones that still serve.
-func fittest(all []candidate) []candidate {
-	if ready := filter(all, func(c candidate) bool { return c.state == model.Ready }); len(ready) > 0 {
+// eligible returns the ready candidates or, failing those, the terminating ones that still serve.
+func eligible(all []candidate) []candidate {
+	if ready := where(all, func(c *candidate) bool { return c.state == model.Ready }); len(ready) > 0 {
 		return ready
 	}
 	return serving(all)
 }
 
 func serving(all []candidate) []candidate {
-	return filter(all, func(c candidate) bool { return c.state != model.NotReady })
+	return where(all, func(c *candidate) bool { return c.state != model.NotReady })
 }
 
 func (p *Planner) local(all []candidate) []candidate {
-	return filter(all, func(c candidate) bool { return c.node == p.config.Node })
+	return where(all, func(c *candidate) bool { return c.node == p.config.Node })
 }
 
 // nearest follows topology hints: this node's endpoints, else this zone's. A
 // kind of hint counts only if every ready endpoint has it.
 func (p *Planner) nearest(all []candidate) []candidate {
-	chosen := fittest(all)
+	chosen := eligible(all)
 	if len(chosen) == 0 || chosen[0].state != model.Ready || slices.ContainsFunc(chosen, func(c candidate) bool { return c.hints == nil }) {
 		return chosen
 	}
@@ -92,7 +91,7 @@ func hinted[T comparable](all []candidate, here T, places func(*model.Hints) []T
 	if slices.ContainsFunc(all, func(c candidate) bool { return len(places(c.hints)) == 0 }) {
 		return nil
 	}
-	return filter(all, func(c candidate) bool { return slices.Contains(places(c.hints), here) })
+	return where(all, func(c *candidate) bool { return slices.Contains(places(c.hints), here) })
 }
 
 // pick returns nil if there is nothing to choose from. A nil weights is an even spread.
@@ -123,7 +122,7 @@ func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint32
 }
 
 func addrPorts(all []candidate) []netip.AddrPort {
-	var list []netip.AddrPort
+	list := slices.Grow([]netip.AddrPort(nil), len(all))
 	for _, c := range all {
 		list = append(list, c.AddrPort)
 	}
@@ -132,31 +131,36 @@ func addrPorts(all []candidate) []netip.AddrPort {
 
 // onNodes returns the candidates that an edge can send to, each with its node.
 func (p *Planner) onNodes(all []candidate) []candidate {
-	tunnel := p.plan.Routes.Tunnel
-	if tunnel == nil {
-		return nil
-	}
 	placed := make([]candidate, 0, len(all))
 	for _, c := range all {
-		if c.node == "" {
-			c.node = p.nodeOf(c.Addr())
-		}
-		if _, isPeer := tunnel.Node(c.node); isPeer || c.node == p.config.Node {
+		if node, reachable := p.place(c.Addr(), c.node); reachable {
+			c.node = node
 			placed = append(placed, c)
 		}
 	}
 	return placed
 }
 
+// place returns an endpoint's node, and whether an edge can send to it.
+func (p *Planner) place(address netip.Addr, node model.NodeName) (model.NodeName, bool) {
+	if node == "" {
+		node = p.nodeOf(address)
+	}
+	return node, p.linked[node]
+}
+
 // nodeOf serves the slices that name no node, such as the API server's.
 func (p *Planner) nodeOf(address netip.Addr) model.NodeName {
-	var found model.NodeName
-	for name, node := range p.nodes {
-		if (slices.Contains(node.Addresses, address) || covers(node.PodRanges, address)) && (found == "" || name < found) {
-			found = name
+	if node, held := p.vital.nodes[address]; held {
+		return node
+	}
+	for _, bits := range p.podRangeBits {
+		prefix, _ := address.Prefix(bits) // a length of the other family gives no prefix, and so no node
+		if node, held := p.plan.Routes.PodRanges[prefix]; held {
+			return node
 		}
 	}
-	return found
+	return ""
 }
 
 // alive leaves out the candidates on dead nodes. If that would leave none to
@@ -165,23 +169,10 @@ func (p *Planner) alive(all []candidate) []candidate {
 	if len(p.dead) == 0 {
 		return all
 	}
-	if kept := filter(all, func(c candidate) bool { return !p.dead[c.node] }); len(serving(kept)) > 0 {
+	if kept := where(all, func(c *candidate) bool { return !p.dead[c.node] }); len(serving(kept)) > 0 {
 		return kept
 	}
 	return all
-}
-
-// needRoutes notes what it takes to carry steered flows to these candidates, and back.
-func (p *Planner) needRoutes(result *outcome, placed []candidate) {
-	if !p.site.edge {
-		placed = p.local(placed)
-	}
-	for _, c := range placed {
-		if !covers(p.nodes[c.node].PodRanges, c.Addr()) {
-			edge := result.edgePart()
-			edge.podRoutes = append(edge.podRoutes, podRoute{c.Addr(), c.node})
-		}
-	}
 }
 
 func (p *Planner) needProbes(result *outcome, placed []candidate) {
@@ -190,10 +181,9 @@ func (p *Planner) needProbes(result *outcome, placed []candidate) {
 }
 
 func nodesOf(all []candidate) []model.NodeName {
-	var nodes []model.NodeName
-	for _, c := range all {
-		nodes = append(nodes, c.node)
+	nodes := map[model.NodeName]bool{}
+	for i := range all {
+		nodes[all[i].node] = true
 	}
-	slices.Sort(nodes)
-	return slices.Compact(nodes)
+	return slices.Sorted(maps.Keys(nodes))
 }

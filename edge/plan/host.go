@@ -103,6 +103,22 @@ func (p *Planner) updateHost(change *Change) {
 	change.Topology = !reflect.DeepEqual(tunnel, routes.Tunnel) || !maps.Equal(podRanges, routes.PodRanges) || !maps.Equal(returns, routes.Return)
 	routes.Tunnel, routes.PodRanges, routes.Return = tunnel, podRanges, returns
 	change.Served, change.Probes = true, true
+	p.indexNodes()
+}
+
+func (p *Planner) indexNodes() {
+	p.linked, p.podRangeBits = map[model.NodeName]bool{}, nil
+	if tunnel := p.plan.Routes.Tunnel; tunnel != nil {
+		p.linked[p.config.Node] = true
+		for _, remote := range tunnel.Nodes {
+			p.linked[remote.Name] = true
+		}
+	}
+	for prefix := range p.plan.Routes.PodRanges {
+		p.podRangeBits = append(p.podRangeBits, prefix.Bits())
+	}
+	slices.SortFunc(p.podRangeBits, func(a, b int) int { return b - a })
+	p.podRangeBits = slices.Compact(p.podRangeBits)
 }
 
 func (p *Planner) tunnel() *Tunnel {

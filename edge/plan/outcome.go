@@ -23,18 +23,13 @@ type outcome struct {
 
 type edgeOutcome struct {
 	served []served
-	// podRoutes are the endpoints that their node's pod ranges do not cover.
-	podRoutes []podRoute
+	// pods are the endpoints that steered flows must reach.
+	pods []podLocation
 	// nodes hold endpoints, so an edge probes them.
 	nodes  []model.NodeName
 	checks []model.Check
 	// endpoints counts those that take new flows, on the port that has most. It is -1 off the edges.
 	endpoints int
-}
-
-type podRoute struct {
-	address netip.Addr
-	node    model.NodeName
 }
 
 // served is one service's use of an address.
@@ -74,22 +69,22 @@ func (o *outcome) report(reason model.Reason, blocking bool, format string, args
 
 // index adds up the outcomes.
 type index struct {
-	served    map[netip.Addr][]served
-	podRoutes map[netip.Addr][]model.NodeName
-	nodes     map[model.NodeName]int
-	checks    map[model.Check]int
-	problems  map[model.Owner][]model.Problem
-	touched   map[netip.Addr]struct{}
+	served   map[netip.Addr][]served
+	pods     map[netip.Addr][]listedPod
+	nodes    map[model.NodeName]int
+	checks   map[model.Owner][]model.Check
+	problems map[model.Owner][]model.Problem
+	touched  map[netip.Addr]struct{}
 }
 
 func newIndex() index {
 	return index{
-		served:    map[netip.Addr][]served{},
-		podRoutes: map[netip.Addr][]model.NodeName{},
-		nodes:     map[model.NodeName]int{},
-		checks:    map[model.Check]int{},
-		problems:  map[model.Owner][]model.Problem{},
-		touched:   map[netip.Addr]struct{}{},
+		served:   map[netip.Addr][]served{},
+		pods:     map[netip.Addr][]listedPod{},
+		nodes:    map[model.NodeName]int{},
+		checks:   map[model.Owner][]model.Check{},
+		problems: map[model.Owner][]model.Problem{},
+		touched:  map[netip.Addr]struct{}{},
 	}
 }
 
@@ -103,7 +98,10 @@ func (t *index) replace(old, next *outcome, change *Change) {
 	}
 	before, after := cmp.Or(old.edge, &edgeOutcome{}), cmp.Or(next.edge, &edgeOutcome{})
 	change.Probes = recount(t.nodes, before.nodes, after.nodes) || change.Probes
-	change.Checks = recount(t.checks, before.checks, after.checks) || change.Checks
+	if !slices.Equal(before.checks, after.checks) {
+		storeList(t.checks, next.owner, after.checks)
+		change.Checks = true
+	}
 	if !reflect.DeepEqual(before.served, after.served) {
 		change.Served = true
 		for _, use := range before.served {
@@ -116,15 +114,7 @@ func (t *index) replace(old, next *outcome, change *Change) {
 			t.touched[use.address] = struct{}{}
 		}
 	}
-	for _, pod := range before.podRoutes {
-		at := slices.Index(t.podRoutes[pod.address], pod.node)
-		storeList(t.podRoutes, pod.address, slices.Delete(t.podRoutes[pod.address], at, at+1))
-		t.touched[pod.address] = struct{}{}
-	}
-	for _, pod := range after.podRoutes {
-		t.podRoutes[pod.address] = append(t.podRoutes[pod.address], pod.node)
-		t.touched[pod.address] = struct{}{}
-	}
+	t.replacePods(before.pods, after.pods)
 }
 
 // recount moves the counts from one list to another, and reports whether a key came or went.
@@ -144,10 +134,7 @@ func recount[K comparable](counts map[K]int, before, after []K) (changed bool) {
 
 func (t *index) settle(routes *Routes, change *Change) {
 	for address := range t.touched {
-		var node model.NodeName
-		if nodes := t.podRoutes[address]; len(nodes) > 0 {
-			node = slices.Min(nodes)
-		}
+		node := hostRoute(t.pods[address])
 		var hops []NextHop
 		for _, use := range t.served[address] {
 			if hops == nil {
@@ -167,8 +154,19 @@ func (t *index) settle(routes *Routes, change *Change) {
 	t.touched = map[netip.Addr]struct{}{}
 }
 
-// Checks returns the health checks that this node should run.
-func (p *Planner) Checks() []model.Check { return slices.Collect(maps.Keys(p.index.checks)) }
+// ChecksByService returns the health checks that this node should run. Two services may ask for the same one.
+func (p *Planner) ChecksByService() map[model.Owner][]model.Check { return maps.Clone(p.index.checks) }
+
+// Checks returns each of those once.
+func (p *Planner) Checks() []model.Check {
+	all := map[model.Check]bool{}
+	for _, checks := range p.index.checks {
+		for _, check := range checks {
+			all[check] = true
+		}
+	}
+	return slices.Collect(maps.Keys(all))
+}
 
 // EndpointCounts says to how many endpoints this edge sends each EdgeService's new flows.
 func (p *Planner) EndpointCounts() map[model.Owner]int {
@@ -183,18 +181,12 @@ func (p *Planner) EndpointCounts() map[model.Owner]int {
 
 // Problems returns all trouble on this node, what blocks a service first.
 func (p *Planner) Problems() []model.Problem {
-	problems := p.claims.conflicts()
+	problems := p.claims.problems()
 	for _, list := range p.index.problems {
 		problems = append(problems, list...)
 	}
 	slices.SortFunc(problems, func(a, b model.Problem) int {
-		if a.Blocking != b.Blocking {
-			if a.Blocking {
-				return -1
-			}
-			return 1
-		}
-		return cmp.Or(a.Owner.Compare(b.Owner), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message))
+		return cmp.Or(trueFirst(a.Blocking, b.Blocking), a.Owner.Compare(b.Owner), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message))
 	})
 	return slices.CompactFunc(problems, func(a, b model.Problem) bool { return a.Owner == b.Owner && a.Reason == b.Reason })
 }

@@ -37,11 +37,14 @@ type Planner struct {
 	stale     map[model.Owner]struct{}
 	hostStale bool
 	site      site
-	outcomes  map[model.Owner]*outcome
-	stateless map[model.Owner]struct{}
-	claims    claimTable
-	index     index
-	plan      Plan
+	// linked has the nodes on the tunnel, this one too. podRangeBits has the lengths of all pod ranges, longest first.
+	linked       map[model.NodeName]bool
+	podRangeBits []int
+	outcomes     map[model.Owner]*outcome
+	stateless    map[model.Owner]struct{}
+	claims       claimTable
+	index        index
+	plan         Plan
 }
 
 type namedSlice struct {
@@ -116,10 +119,13 @@ func (p *Planner) SetService(name model.ObjectName, service *model.Service) {
 
 // SetSlice records one of a Service's EndpointSlices.
 func (p *Planner) SetSlice(service model.ObjectName, name string, slice *model.Slice) {
-	list := slices.DeleteFunc(p.slices[service], func(s namedSlice) bool { return s.name == name })
+	list := p.slices[service]
+	at, known := slices.BinarySearchFunc(list, name, func(s namedSlice, name string) int { return cmp.Compare(s.name, name) })
+	if known {
+		list = slices.Delete(list, at, at+1)
+	}
 	if slice != nil {
-		list = append(list, namedSlice{name, slice})
-		slices.SortFunc(list, func(a, b namedSlice) int { return cmp.Compare(a.name, b.name) })
+		list = slices.Insert(list, at, namedSlice{name, slice})
 	}
 	storeList(p.slices, service, list)
 	p.touchService(service)
@@ -195,9 +201,8 @@ func (p *Planner) SetFailing(failing map[model.Check]bool) {
 	if maps.Equal(failing, p.failing) {
 		return
 	}
-	for owner := range p.edgeServices {
-		if planned := p.outcomes[owner]; planned != nil && planned.edge != nil &&
-			slices.ContainsFunc(planned.edge.checks, func(c model.Check) bool { return failing[c] != p.failing[c] }) {
+	for owner, checks := range p.index.checks {
+		if slices.ContainsFunc(checks, func(c model.Check) bool { return failing[c] != p.failing[c] }) {
 			p.stale[owner] = struct{}{}
 		}
 	}
@@ -275,7 +280,7 @@ func (p *Planner) planOwner(owner model.Owner, taken statelessPorts) *outcome {
 
 func (p *Planner) replace(owner model.Owner, next *outcome, change *Change) {
 	old := cmp.Or(p.outcomes[owner], &outcome{owner: owner})
-	if reflect.DeepEqual(old, next) {
+	if old.equal(next) {
 		return
 	}
 	p.claims.replace(old.claims, next.claims)

@@ -14,6 +14,8 @@ import (
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
+var overBudget = ranges(model.MaxSourceRanges + 1)
+
 // randomEdit returns the name of an object, and a function that sets or deletes it.
 func randomEdit(random *rand.Rand) (string, func(*plan.Planner)) {
 	nodes := slices.Sorted(maps.Keys(nodeNumbers))
@@ -24,13 +26,17 @@ func randomEdit(random *rand.Rand) (string, func(*plan.Planner)) {
 	case 0, 1:
 		s := service()
 		s.ClusterIPs[0] = netip.AddrFrom4([4]byte{10, 96, 0, object.Name[1]})
-		s.Ports = append(s.Ports, model.ServicePort{Protocol: model.UDP, Port: 80, NodePort: 30000})
+		s.Ports = append(s.Ports, model.ServicePort{Protocol: model.UDP, Port: 80, NodePort: 30000}, model.ServicePort{Name: "in-range", Protocol: model.TCP, Port: uint16(1000 + random.IntN(30))})
 		s.ExternalIPs, s.ExternalLocal, s.HealthCheckNodePort = []netip.Addr{anyAddress()}, flip, uint16(random.IntN(2))
 		return "service " + object.Name, func(p *plan.Planner) { p.SetService(object, unless(gone, s)) }
 	case 2, 3, 4:
 		part, s := fmt.Sprint(random.IntN(2)), slice()
 		for range random.IntN(4) {
-			s.Endpoints = append(s.Endpoints, pod(anyNode(), random.IntN(2)<<8|random.IntN(3), model.EndpointState(random.IntN(3))))
+			endpoint := pod(anyNode(), random.IntN(2)<<8|random.IntN(3), model.EndpointState(random.IntN(3)))
+			if random.IntN(3) == 0 {
+				endpoint.Node = anyNode() // as if the address had been reused
+			}
+			s.Endpoints = append(s.Endpoints, endpoint)
 		}
 		return "slice " + object.Name + part, func(p *plan.Planner) { p.SetSlice(object, part, unless(gone, s)) }
 	case 5, 6:
@@ -40,7 +46,13 @@ func randomEdit(random *rand.Rand) (string, func(*plan.Planner)) {
 		if s.Stateless = s.Mode == model.ModeDirect && flip; !s.Stateless && flip {
 			first := uint16(1000 + random.IntN(20))
 			s.Ports = []model.EdgePort{{PortRange: model.PortRange{Protocol: model.TCP, Port: first, EndPort: first + 10}}}
+			if random.IntN(3) == 0 {
+				s.Ports[0].EndPort = 0
+			}
 			s.HealthCheck = &model.HealthCheck{Port: model.PortRef{Number: 81}}
+		}
+		if random.IntN(10) == 0 {
+			s.SourceRanges = overBudget
 		}
 		owner := model.Owner{Kind: []model.Kind{model.KindService, model.KindEdgeService}[random.IntN(2)], ObjectName: object}
 		return "edge " + owner.String(), func(p *plan.Planner) { p.SetEdgeService(owner, unless(gone, s)) }
@@ -92,6 +104,13 @@ func TestHistoryDoesNotMatter(t *testing.T) {
 				}
 				if change.New != nil {
 					followed[change.New.FrontendKey] = change.New
+				}
+			}
+			for _, a := range followed {
+				for _, b := range followed {
+					if a != b && a.Address == b.Address && a.Protocol == b.Protocol && a.Port <= b.Port && b.Port <= a.LastPort() {
+						t.Fatalf("seed %d: %s and %s both have %s", seed, a.Owner, b.Owner, b.FrontendKey)
+					}
 				}
 			}
 		}

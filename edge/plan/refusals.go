@@ -39,54 +39,56 @@ func (p *Planner) Wanted(use ServiceAddress) map[FrontendKey]*Frontend {
 // address is never served with less protection than its service asked for.
 func (p *Planner) refuse(result *outcome) {
 	node := p.config.Node
+	shut, withheld := map[netip.Addr]bool{}, map[netip.Addr]bool{}
 	for _, c := range result.claims {
 		if use := p.vitalUse(c); use != "" {
 			result.report(model.ReasonAddressInUse, true, "%s is %s, so node %s has no rules for it; %s", c.Address, use, node, model.Fix("use another address"))
-			result.withhold(c.Address)
+			withheld[c.Address] = true
 		}
 		if cause := p.tunnelLacks(model.FamilyOf(c.Address)); cause != nil && c.crossesTunnel() {
 			result.report(model.ReasonFamilyMissing, true, "node %s: %s", node, cause)
-			result.shutOutsidersOut(c.Address)
+			shut[c.Address] = true
 		}
 		if gap, found := c.blockingGap(p.config.Lacks); found {
-			result.report(model.ReasonUnsupported, true, "node %s: %s; %s", node, gap, model.Fix("provide that and restart the agent, or do without"))
-			result.shutOutsidersOut(c.Address)
-		}
-		if _, still := c.blockingGap(p.config.Lacks); still {
-			result.withhold(c.Address)
+			result.report(model.ReasonUnsupported, true, "node %s: %s; %s", node, gap,
+				model.Fix("provide that and restart the agent, or do without"))
+			shut[c.Address] = true
 		}
 		if cause := p.refused[ServiceAddress{result.owner, c.Address}]; cause != "" {
 			result.report(model.ReasonRefused, true, "node %s does not serve %s, because its kernel refuses the rules: %s", node, c.Address, cause)
-			result.withhold(c.Address)
+			withheld[c.Address] = true
 		}
 	}
-}
-
-// shutOutsidersOut leaves an address to the node's pods, and its pods to the other edges.
-func (o *outcome) shutOutsidersOut(address netip.Addr) {
-	for _, c := range o.claims {
-		if c.Address == address {
-			c.Inside, c.Outside, c.FromEdge, c.ECMP = cmp.Or(c.Inside, c.Outside), nil, nil, nil
-			c.Limits, c.Announced, c.Stateless = model.Limits{}, false, false
+	if len(shut)+len(withheld) == 0 {
+		return
+	}
+	for _, c := range result.claims {
+		if shut[c.Address] {
+			c.shutOutsidersOut()
+		}
+		if _, still := c.blockingGap(p.config.Lacks); still {
+			withheld[c.Address] = true
 		}
 	}
-	o.withdraw(address)
-}
-
-// withhold leaves an address with no rules. Its claims stay, so that no lesser one takes its place.
-func (o *outcome) withhold(address netip.Addr) {
-	for i, c := range o.claims {
-		o.claims[i].withheld = c.withheld || c.Address == address
+	// An address with no rules keeps its claims, so that no lesser one takes its place.
+	for i, c := range result.claims {
+		result.claims[i].withheld = c.withheld || withheld[c.Address]
 	}
-	o.withdraw(address)
+	result.withdraw(func(address netip.Addr) bool { return shut[address] || withheld[address] })
 }
 
-func (o *outcome) withdraw(address netip.Addr) {
+// shutOutsidersOut leaves a frontend to the node's pods, and its pods to the other edges.
+func (f *Frontend) shutOutsidersOut() {
+	f.Inside, f.Outside, f.FromEdge, f.ECMP = cmp.Or(f.Inside, f.Outside), nil, nil, nil
+	f.Limits, f.Announced, f.Stateless = model.Limits{}, false, false
+}
+
+func (o *outcome) withdraw(refused func(netip.Addr) bool) {
 	if o.edge == nil {
 		return
 	}
 	for i := range o.edge.served {
-		if use := &o.edge.served[i]; use.address == address {
+		if use := &o.edge.served[i]; refused(use.address) {
 			use.here, use.hops, use.holders = false, nil, nil
 		}
 	}

@@ -9,7 +9,7 @@ const ReasonSYNProxyOwnPods model.Reason = "SYNProxySkipsOwnPods"
 // proxy's SYN is the node's own packet, which network policy lets through to the node's pods.
 func (j *edgeJob) behindSYNProxy(offered []candidate) (kept []candidate, proxied bool) {
 	chosen := j.takingNewFlows(offered)
-	remote := filter(chosen, func(c candidate) bool { return c.node != j.config.Node })
+	remote := where(chosen, func(c *candidate) bool { return c.node != j.config.Node })
 	switch len(remote) {
 	case len(chosen):
 		return offered, true

@@ -30,10 +30,12 @@ func (p *Planner) SetDialled(dialled []netip.AddrPort) {
 func (p *Planner) updateAPIServers() {
 	var found []netip.AddrPort
 	for _, slice := range p.slices[apiService] {
+		if len(slice.Ports) == 0 {
+			continue
+		}
+		// The API server writes one port. A slice with more must not multiply.
 		for _, endpoint := range slice.Endpoints {
-			for _, port := range slice.Ports {
-				found = append(found, netip.AddrPortFrom(endpoint.Address, port.Port))
-			}
+			found = append(found, netip.AddrPortFrom(endpoint.Address, slice.Ports[0].Port))
 		}
 	}
 	// An API server that stops takes itself out, and comes back at the same address.
@@ -45,7 +47,8 @@ func (p *Planner) updateAPIServers() {
 
 func (p *Planner) updateNodeAddresses() {
 	p.vital.nodes = map[netip.Addr]model.NodeName{}
-	for _, name := range slices.Sorted(maps.Keys(p.nodes)) {
+	// Of two nodes with one address, the lower name counts.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(p.nodes))) {
 		for _, address := range p.nodes[name].Addresses {
 			p.vital.nodes[address] = name
 		}
@@ -58,13 +61,18 @@ func (p *Planner) withoutVital(ranges []netip.Prefix) []netip.Prefix {
 	for _, to := range slices.Concat(p.vital.apiServers, p.vital.dialled) {
 		addresses = append(addresses, to.Addr())
 	}
-	var kept []netip.Prefix
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	kept := make([]netip.Prefix, 0, len(ranges))
 	for _, prefix := range ranges {
 		var holes []netip.Prefix
-		for _, address := range filter(addresses, prefix.Contains) {
-			holes = append(holes, HostPrefix(address))
+		for at, _ := slices.BinarySearchFunc(addresses, prefix.Addr(), netip.Addr.Compare); at < len(addresses) && prefix.Contains(addresses[at]); at++ {
+			holes = append(holes, HostPrefix(addresses[at]))
 		}
-		kept = append(kept, without([]netip.Prefix{prefix}, holes)...)
+		if holes == nil {
+			kept = append(kept, prefix)
+		} else {
+			kept = append(kept, without([]netip.Prefix{prefix}, holes)...)
+		}
 	}
 	return kept
 }
@@ -97,8 +105,7 @@ func (p *Planner) leadsToAPIServer(f *Frontend) bool {
 // fronts reports whether an EdgeService is itself the way to the API server.
 func (p *Planner) fronts(to netip.AddrPort) bool {
 	for owner, service := range p.edgeServices {
-		job := edgeJob{Planner: p, result: &outcome{owner: owner}, service: service}
-		if service.Holds(to) && slices.ContainsFunc(job.ports(), func(port model.EdgePort) bool { return port.HasTCP(to.Port()) }) {
+		if service.Holds(to) && slices.ContainsFunc(p.portsOf(owner.Namespace, service), func(port model.EdgePort) bool { return port.HasTCP(to.Port()) }) {
 			return true
 		}
 	}

@@ -144,8 +144,11 @@ func (h *Host) AwaitAgent(t T) {
 // Metrics returns the metrics of the host's agent, as text.
 func (h *Host) Metrics(t T) string {
 	t.Helper()
-	_, body, err := h.Fetch(AgentURL + "/metrics")
+	status, body, err := h.Fetch(AgentURL + "/metrics")
 	must(t, err)
+	if status != http.StatusOK { // or every metric would read as zero
+		t.Fatalf("the metrics of %s have status %d: %s", h, status, body)
+	}
 	return body
 }
 

@@ -3,12 +3,12 @@ package lab
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -26,7 +26,7 @@ const (
 	Datagrams Habit = "datagrams" // like Talk over UDP; broken if another pod answers
 )
 
-var errSilent = errors.New("silent")
+var errSilent = fmt.Errorf("silent: %w", os.ErrDeadlineExceeded)
 
 // Held is a set of open connections.
 type Held struct {

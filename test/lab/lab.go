@@ -117,6 +117,7 @@ type Lab struct {
 }
 
 // Start builds a lab, and removes it when the test ends or its process dies.
+// The test fails if an agent or the operator has panicked, or has reported a data race.
 func Start(t T, options Options) *Lab {
 	t.Helper()
 	options.setDefaults()
@@ -125,6 +126,7 @@ func Start(t T, options Options) *Lab {
 	release, err := l.claim()
 	must(t, err)
 	t.Cleanup(func() {
+		l.reportCrashes(t)
 		if t.Failed() {
 			l.logProcesses(t)
 		}
@@ -241,9 +243,13 @@ func Within(t T, limit time.Duration, what string, check func() error) {
 // Consistently polls for the whole period, and fails at check's first error.
 func Consistently(t T, period time.Duration, what string, check func() error) {
 	t.Helper()
-	for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+	for end := time.Now().Add(period); ; time.Sleep(50 * time.Millisecond) {
+		last := !time.Now().Before(end) // A slow check must not use up the period and leave its end unseen.
 		if err := check(); err != nil {
 			t.Fatalf("expected that %s: %v", what, err)
+		}
+		if last {
+			return
 		}
 	}
 }

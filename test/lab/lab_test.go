@@ -35,6 +35,11 @@ func TestLabWithoutEdgelb(t *testing.T) {
 		t.Run("the router has no route to pods", func(t *testing.T) {
 			l.Client.Send(lab.Requests{To: far.Port(lab.PodPort), Timeout: time.Second}).NoneAnswered(t)
 		})
+		t.Run("a request that never left proves nothing", func(t *testing.T) {
+			foreign := lab.Requests{To: far.Port(lab.PodPort), From: far.V4, Timeout: time.Second}
+			mustFail(t, "cannot assign", l.Client.Send(foreign).NoneAnswered)
+			mustFail(t, "unreachable", l.Router.Send(lab.Requests{To: far.Port(lab.PodPort), Timeout: time.Second}).NoneAnswered)
+		})
 		t.Run("the CNI masquerades what enters the pod network", func(t *testing.T) {
 			for _, addr := range far.All() {
 				l.Router.IP(t, "route add "+addr.String()+" via "+far.Node.Like(addr).String())

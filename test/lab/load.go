@@ -80,6 +80,9 @@ func (l Load) AwaitBulk(t T, bytes int) {
 			goals[c] = rounds + 1 + bytes/perRound
 		}
 	}
+	if len(goals) == 0 {
+		t.Fatalf("the load has no bulk transfer to wait for")
+	}
 	Eventually(t, "the bulk transfers have moved on", func() error {
 		for c, goal := range goals {
 			if rounds, err := c.progress(); err == nil && rounds < goal {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -107,7 +108,7 @@ func (p *Process) Wait(t T) int {
 	t.Helper()
 	cmd, done := p.current()
 	if cmd == nil {
-		return 0
+		t.Fatalf("%s was never started", p.name)
 	}
 	select {
 	case <-done:
@@ -120,15 +121,19 @@ func (p *Process) Wait(t T) int {
 // Stop sends SIGTERM and waits.
 func (p *Process) Stop(t T) {
 	t.Helper()
-	p.Signal(syscall.SIGTERM)
-	p.Wait(t)
+	if p.Running() {
+		p.Signal(syscall.SIGTERM)
+		p.Wait(t)
+	}
 }
 
 // Kill sends SIGKILL to the process and its children, as the end of a container does, and waits.
 func (p *Process) Kill(t T) {
 	t.Helper()
 	killRecorded(p.path(".pid"))
-	p.Wait(t)
+	if p.Running() {
+		p.Wait(t)
+	}
 }
 
 // Restart is Stop and then Start.
@@ -178,6 +183,24 @@ func (p *Process) tail() string {
 	const shown = 30
 	lines := slices.Collect(strings.Lines(p.Log()))
 	return strings.Join(lines[max(0, len(lines)-shown):], "")
+}
+
+// crash matches the start of a report by Go's runtime.
+var crash = regexp.MustCompile(`(?m)^(WARNING: DATA RACE$|panic: |fatal error: )`)
+
+// reportCrashes is needed because the kernel forwards on without an agent, so traffic does not tell.
+func (l *Lab) reportCrashes(t T) {
+	const shown = 6000
+	programs := []*Process{l.Operator}
+	for _, h := range l.selectHosts(func(*Host) bool { return true }) {
+		programs = append(programs, h.Agent)
+	}
+	for _, p := range slices.DeleteFunc(programs, func(p *Process) bool { return p == nil }) {
+		log := p.Log()
+		if found := crash.FindAllStringIndex(log, -1); found != nil {
+			t.Errorf("%s has reported %d panics or data races, the first:\n%.*s", p.name, len(found), shown, log[found[0][0]:])
+		}
+	}
 }
 
 // logProcesses shows the end of each log, but for a control plane that is still running.

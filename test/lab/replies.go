@@ -23,6 +23,9 @@ type Reply struct {
 // Refused reports whether a reset or an ICMP "port unreachable" came back.
 func (r Reply) Refused() bool { return errors.Is(r.Err, syscall.ECONNREFUSED) }
 
+// errNoRoute marks the answer of a router, which the socket reports just as it would the lack of a route on its own host.
+var errNoRoute = errors.New("a router has no route")
+
 // TimedOut reports whether nothing came back.
 func (r Reply) TimedOut() bool {
 	var failure net.Error
@@ -84,11 +87,16 @@ func (rs Replies) AllAnswered(t T) {
 	must(t, rs.Err())
 }
 
-// NoneAnswered fails the test if a pod answered.
+// NoneAnswered fails the test unless there were requests, and each timed out or was refused, by its
+// destination or by a router. Any other error may mean that the request never left.
 func (rs Replies) NoneAnswered(t T) {
 	t.Helper()
-	if counts := rs.ByPod(); len(counts) > 0 {
+	if len(rs) == 0 {
+		t.Errorf("no request was made")
+	} else if counts := rs.ByPod(); len(counts) > 0 {
 		t.Errorf("requests reached %v, want no answer", counts)
+	} else if i := slices.IndexFunc(rs, func(r Reply) bool { return !r.TimedOut() && !r.Refused() && !errors.Is(r.Err, errNoRoute) }); i >= 0 {
+		t.Errorf("a request failed with %q, want a timeout or a refusal", rs[i].Err)
 	}
 }
 
@@ -131,9 +139,14 @@ func (rs Replies) Proportions(weights map[string]float64) error {
 	for _, weight := range weights {
 		total += weight
 	}
+	if total <= 0 {
+		return fmt.Errorf("the weights %v give no pod a share", weights)
+	}
 	for _, pod := range slices.Concat(slices.Collect(maps.Keys(weights)), slices.Collect(maps.Keys(counts))) {
 		if low, high := Bounds(len(rs), weights[pod]/total); counts[pod] < low || counts[pod] > high {
 			return fmt.Errorf("%s answered %d of %d requests, want %d to %d; all pods: %v", pod, counts[pod], len(rs), low, high, counts)
+		} else if low == 0 && high == len(rs) {
+			return fmt.Errorf("%d requests are too few to judge the share of %s", len(rs), pod)
 		}
 	}
 	return nil

@@ -70,9 +70,16 @@ func (r *Router) CountDeletions(t T, addr netip.Addr) *atomic.Int64 {
 	t.Helper()
 	updates, done := make(chan netlink.RouteUpdate, 64), make(chan struct{})
 	must(t, r.Do(func() error { return netlink.RouteSubscribe(updates, done) }))
-	t.Cleanup(func() { close(done) })
 	var count atomic.Int64
+	var deaf atomic.Bool
+	t.Cleanup(func() {
+		if deaf.Load() {
+			t.Errorf("%s lost route events, so deletions of %s went uncounted", r.Name, addr)
+		}
+		close(done)
+	})
 	go func() {
+		defer deaf.Store(true)
 		for update := range updates {
 			if update.Type == unix.RTM_DELROUTE && update.Dst != nil && update.Dst.IP.Equal(addr.AsSlice()) {
 				count.Add(1)

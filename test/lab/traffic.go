@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -73,6 +74,9 @@ func (h *Host) Send(r Requests) Replies {
 					return
 				}
 				replies[i] = parseReply(h.request(r))
+				if errors.Is(replies[i].Err, syscall.ENETUNREACH) && h.hasRoute(r) {
+					replies[i].Err = fmt.Errorf("%w: %w", errNoRoute, replies[i].Err)
+				}
 				if giveUp && replies[i].Err != nil {
 					failed.Store(true)
 				}
@@ -81,6 +85,12 @@ func (h *Host) Send(r Requests) Replies {
 	}
 	workers.Wait()
 	return replies[:min(len(replies), int(next.Load()))]
+}
+
+// hasRoute connects a UDP socket, which sends nothing.
+func (h *Host) hasRoute(r Requests) bool {
+	conn, err := h.Open(Requests{To: r.To, From: r.From, Protocol: UDP})
+	return err == nil && conn.Close() == nil
 }
 
 func (r Requests) dialer() *net.Dialer {

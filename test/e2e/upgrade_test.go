@@ -3,83 +3,78 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
-	"strings"
+	"path/filepath"
 	"testing"
 
 	"github.com/edgelb/edgelb/test/lab"
 )
 
-func TestUpgrade(t *testing.T) {
-	release := os.Getenv("EDGELB_RELEASE")
-	if release == "" {
-		t.Fatal("EDGELB_RELEASE must name a released program: use `make test-upgrade`")
+// A version is a program and its chart, with the CRDs and the RBAC.
+type version struct{ name, binary, chart string }
+
+// A rolloutStep replaces the operator or a node's agent. Then each edge that it names fails in turn.
+type rolloutStep struct {
+	replace string
+	fail    []string
+}
+
+// Between them these meet each pairing of old and new: edge with edge, edge with worker, and operator with agent.
+var (
+	upgradeSteps = []rolloutStep{
+		{replace: "edge1"}, {"worker1", []string{"edge1", "edge2"}}, {replace: "operator"}, {"edge2", []string{"edge1"}}, {replace: "worker2"},
 	}
+	rollbackSteps = []rolloutStep{
+		{replace: "operator"}, {"edge2", []string{"edge1", "edge2"}}, {"edge1", []string{"edge2"}}, {replace: "worker1"}, {replace: "worker2"},
+	}
+)
+
+func TestUpgrade(t *testing.T) {
+	binary := os.Getenv("EDGELB_RELEASE")
+	if binary == "" {
+		t.Fatal("EDGELB_RELEASE must name a released program, at the top of its source: use `make test-upgrade`")
+	}
+	release := version{"the release", binary, filepath.Join(filepath.Dir(binary), "charts/edgelb")}
+	current := version{"this version", lab.Binary(t), lab.Chart()}
 	for _, dataplane := range []string{lab.NFTables, lab.IPTables} {
 		t.Run(dataplane, func(t *testing.T) {
 			t.Parallel()
-			upgrade(t, release, dataplane)
+			s := startUpgradeScene(t, lab.Options{Dataplane: dataplane, Binary: release.binary, Chart: release.chart})
+			s.rollOut(t, current, upgradeSteps)
+			// The release has to take back what this version granted, too.
+			s.addLoadBalancer(t, "late", 80, nil)
+			s.check(t)
+			s.rollOut(t, release, rollbackSteps)
 		})
 	}
 }
 
-func upgrade(t *testing.T, release, dataplane string) {
-	l := lab.Start(t, lab.Options{Dataplane: dataplane, NoOperator: true, NoAgents: true, NoPeers: true})
-	l.Operator.Args[0] = release
-	l.Operator.Start(t)
-	for _, node := range l.Nodes() {
-		node.Agent.Args[0] = release
-		node.Agent.Start(t)
-	}
-	l.PeerWithBFD(t)
-	services := exposeWithClients(t, l, "upgraded")
-	masqueraded, hidden := exposePods(t, l, "hidden", oneOnEachWorker, "mode: Masquerade")
-
-	var load lab.Load
-	const each = 12
-	held := 0 // to each address
-	check := func(t *testing.T) {
-		t.Helper()
-		for _, addrs := range services {
-			for _, addr := range addrs.All() {
-				l.Router.AwaitRoute(t, addr, l.Edges()...)
-			}
-			awaitClientAddress(t, l, addrs)
-			load = append(load, l.Client.HoldMix(t, addrs, 80, lab.Mix{lab.Idle: each})...)
+// rollOut applies the chart first, as Helm does, so the programs of the other version run under it for a while.
+func (s *upgradeScene) rollOut(t *testing.T, to version, steps []rolloutStep) {
+	s.InstallChart(t, to.chart)
+	for _, step := range steps {
+		t.Logf("%s goes to %s", step.replace, to.name)
+		process := s.Operator
+		if step.replace != "operator" {
+			process = s.Host(step.replace).Agent
 		}
-		awaitOnly(t, l, hidden, masqueraded.Pods()...)
-		// An edge's restart moves its flows to the other, which must have their copies by then.
-		held += each / len(services[0].All())
-		for _, edge := range l.Edges() {
-			for _, addr := range services[0].All() {
-				lab.Eventually(t, edge.Name+" knows every flow", func() error {
-					if known := strings.Count(strings.Join(edge.Conntrack(t, addr), ""), "ESTABLISHED"); known < held {
-						return fmt.Errorf("it knows %d of %d", known, held)
-					}
-					return nil
-				})
-			}
-		}
-		load.NoneBroken(t)
-	}
-	check(t)
-
-	for _, name := range []string{"edge1", "worker1", "operator", "edge2", "worker2"} {
-		t.Log("upgrading", name)
-		process := l.Operator
-		if name != "operator" {
-			process = l.Host(name).Agent
-		}
+		judge := s.keepConnecting(t)
 		process.Stop(t)
-		if strings.HasPrefix(name, "edge") {
-			load.NoneBroken(t)
-		}
-		process.Args[0] = lab.Binary(t)
+		s.load().NoneBroken(t)
+		process.Args[0] = to.binary
 		process.Start(t)
-		for _, node := range l.Nodes() {
-			node.AwaitAgent(t)
+		if process == s.Operator {
+			s.awaitOperator(t)
+		} else {
+			s.Host(step.replace).AwaitAgent(t)
 		}
-		check(t)
+		s.awaitRoutes(t, s.Edges()...)
+		judge()
+		s.check(t)
+		for _, edge := range step.fail {
+			t.Logf("%s fails", edge)
+			s.failEdge(t, s.Host(edge))
+			s.check(t)
+		}
 	}
 }

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 )
@@ -25,18 +25,17 @@ const Namespace = "edgelb-system"
 // AgentURL is where a node finds its own agent's metrics and probes.
 const AgentURL = "http://127.0.0.1:8481"
 
-var renderChart = sync.OnceValues(func() (string, error) {
-	return output(exec.Command("helm", "template", "edgelb", Root()+"/charts/edgelb", "--namespace", Namespace, "--include-crds", "--kube-version", "1.34.0"))
-})
+// Chart returns the directory of the chart under test.
+func Chart() string { return Root() + "/charts/edgelb" }
 
-// installChart applies the shipped chart, less the workloads that no kubelet would run.
-func (l *Lab) installChart(t T) {
+// InstallChart installs or upgrades a chart, less the workloads that no kubelet would run.
+func (l *Lab) InstallChart(t T, chart string) {
 	t.Helper()
-	manifests, err := renderChart()
+	manifests, err := output(exec.Command("helm", "template", "edgelb", chart, "--namespace", Namespace, "--include-crds", "--kube-version", "1.34.0"))
 	must(t, err)
 	objects, err := decode(manifests)
 	must(t, err)
-	must(t, l.Kube.Create(context.Background(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace}}))
+	must(t, client.IgnoreAlreadyExists(l.Kube.Create(context.Background(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace}})))
 	for _, object := range objects {
 		if !slices.Contains([]string{"Deployment", "DaemonSet", "Job", "Service", "PodDisruptionBudget"}, object.GetKind()) {
 			must(t, l.apply(object, Namespace))
@@ -51,9 +50,12 @@ func (l *Lab) installChart(t T) {
 
 func (l *Lab) startEdgelb(t T) {
 	t.Helper()
-	l.installChart(t)
+	if l.Options.Binary == "" {
+		l.Options.Binary = Binary(t)
+	}
+	l.InstallChart(t, cmp.Or(l.Options.Chart, Chart()))
 	options := l.Options
-	l.Operator = l.Control.Prepare("operator", append([]string{Binary(t), "operator",
+	l.Operator = l.Control.Prepare("operator", append([]string{options.Binary, "operator",
 		"--kubeconfig=" + l.Kubeconfig(t, "edgelb-operator", ""), "--namespace=" + Namespace}, options.OperatorArgs...)...)
 	if !options.NoOperator {
 		l.Operator.Start(t)
@@ -124,7 +126,7 @@ func (h *Host) prepareAgent(t T) {
 	if h.isNode() {
 		boundTo = h.Name
 	}
-	h.Agent = h.Prepare("agent", append([]string{Binary(t), "agent",
+	h.Agent = h.Prepare("agent", append([]string{l.Options.Binary, "agent",
 		"--kubeconfig=" + l.Kubeconfig(t, "edgelb-agent", boundTo), "--node-name=" + h.Name,
 		"--dataplane=" + cmp.Or(l.Options.Dataplanes[h.Name], l.Options.Dataplane)}, l.Options.AgentArgs...)...)
 }

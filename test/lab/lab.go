@@ -75,6 +75,9 @@ type Options struct {
 	AgentArgs    []string
 	OperatorArgs []string
 
+	// Binary and Chart are the edgelb that the lab starts with: by default, the one under test.
+	Binary, Chart string
+
 	// Kubelets leaves on the admission plugins that need a controller manager, for tests that bring one.
 	Kubelets bool
 

@@ -51,6 +51,14 @@ func (l Load) Without(node *Host) Load {
 	return Load{rest}
 }
 
+// Sources returns the client's end of each connection.
+func (l Load) Sources() (sources []netip.AddrPort) {
+	for _, c := range l.all().conns {
+		sources = append(sources, netip.MustParseAddrPort(c.LocalAddr().String()))
+	}
+	return sources
+}
+
 // Check is Held.Check for all the sets at once.
 func (l Load) Check(limit time.Duration) Replies { return l.all().Check(limit) }
 

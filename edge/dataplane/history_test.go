@@ -1,6 +1,7 @@
 package dataplane_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -81,7 +82,7 @@ func (k kernel) dataplane() model.Dataplane {
 	return model.IPTables
 }
 
-func (k kernel) start(t *testing.T, planner *plan.Planner) (backend dataplane.Backend, wrote bool) {
+func (k kernel) start(t testing.TB, planner *plan.Planner) (backend dataplane.Backend, wrote bool) {
 	t.Helper()
 	log, rules := slog.New(slog.DiscardHandler), &planner.Plan().Rules
 	var err error
@@ -100,12 +101,12 @@ func (k kernel) start(t *testing.T, planner *plan.Planner) (backend dataplane.Ba
 	return backend, wrote
 }
 
-func (k kernel) clear(t *testing.T) {
+func (k kernel) clear(t testing.TB) {
 	t.Helper()
 	if err := nftables.Cleanup(); err != nil {
 		t.Fatal(err)
 	}
-	if err := iptables.Cleanup(t.Context(), false); err != nil {
+	if err := iptables.Cleanup(context.WithoutCancel(t.Context()), false); err != nil {
 		t.Fatal(err)
 	}
 	for _, line := range k.state(t) {
@@ -116,7 +117,7 @@ func (k kernel) clear(t *testing.T) {
 }
 
 // state returns one line for each object, rule and element, in a fixed order.
-func (k kernel) state(t *testing.T) (lines []string) {
+func (k kernel) state(t testing.TB) (lines []string) {
 	t.Helper()
 	position := map[string]int{}
 	addRule := func(chain, text string) {
@@ -161,7 +162,7 @@ func (k kernel) state(t *testing.T) (lines []string) {
 	return slices.Sorted(slices.Values(lines))
 }
 
-func run(t *testing.T, program string, args ...string) string {
+func run(t testing.TB, program string, args ...string) string {
 	t.Helper()
 	var stderr strings.Builder
 	command := exec.Command(program, args...)

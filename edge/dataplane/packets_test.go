@@ -36,7 +36,7 @@ func onEachKernel(t *testing.T, test func(t *testing.T, kind kernel)) {
 	}
 }
 
-func startLoopNode(t *testing.T, kind kernel, name model.NodeName) *loopNode {
+func startLoopNode(t testing.TB, kind kernel, name model.NodeName) *loopNode {
 	t.Helper()
 	run(t, "sh", "-ec", `ip link set lo up
 		ip link add edgelb0 type veth peer name edgelb-out; ip link set edgelb0 arp off up; ip link set edgelb-out up
@@ -50,6 +50,7 @@ func startLoopNode(t *testing.T, kind kernel, name model.NodeName) *loopNode {
 	}
 	n := &loopNode{planner: emptyPlanner(name, kind.dataplane()), pods: map[netip.AddrPort]bool{}, arrivals: make(chan netip.AddrPort, 1)}
 	n.backend, _ = kind.start(t, n.planner)
+	t.Cleanup(func() { kind.clear(t) })
 	return n
 }
 
@@ -149,7 +150,6 @@ func TestBackendsGetTheirShares(t *testing.T) {
 	onEachKernel(t, func(t *testing.T, kind kernel) {
 		for _, node := range []model.NodeName{theEdge, theWorker} {
 			t.Run(string(node), func(t *testing.T) {
-				defer kind.clear(t)
 				n := startLoopNode(t, kind, node)
 				for _, s := range []shape{
 					{ports: 2, backends: []backend{{1000, 0, 1, 8000}, {1, 1, 100, 8000}}},
@@ -170,7 +170,6 @@ func TestBackendsGetTheirShares(t *testing.T) {
 
 // While edges are upgraded one by one, all must send a flow to the same pod.
 func TestAnEdgeChoosesAsTheFirstReleaseDid(t *testing.T) {
-	defer kernel{}.clear(t)
 	n := startLoopNode(t, kernel{}, theEdge)
 	for i, test := range []struct {
 		shape
@@ -216,7 +215,6 @@ func TestAffinityOutlivesChangesOfOtherEndpoints(t *testing.T) {
 	onEachKernel(t, func(t *testing.T, kind kernel) {
 		for node, clusterIP := range map[model.NodeName]bool{theEdge: false, theWorker: true} {
 			t.Run(string(node), func(t *testing.T) {
-				defer kind.clear(t)
 				n := startLoopNode(t, kind, node)
 				ask := func(s shape) (reached []netip.AddrPort) {
 					s.clusterIP = clusterIP
@@ -258,7 +256,6 @@ func TestAffinityOutlivesChangesOfOtherEndpoints(t *testing.T) {
 
 func TestSourceRangesHoldOnEveryPort(t *testing.T) {
 	onEachKernel(t, func(t *testing.T, kind kernel) {
-		defer kind.clear(t)
 		n := startLoopNode(t, kind, theEdge)
 		for _, ranges := range []int{0, 256, 1, 0} {
 			n.serve(t, shape{ports: 3, backends: evenly(2), sourceRanges: ranges})

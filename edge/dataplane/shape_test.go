@@ -38,7 +38,10 @@ const (
 	hashSeed                 = 7
 )
 
-var bothFamilies = []model.Family{model.IPv4, model.IPv6}
+var (
+	bothFamilies = []model.Family{model.IPv4, model.IPv6}
+	theOwner     = model.Owner{Kind: model.KindEdgeService, ObjectName: objectName(0)}
+)
 
 func numbered(family model.Family, network, n int) netip.Addr {
 	if family == model.IPv4 {
@@ -115,7 +118,7 @@ func (s shape) set(p *plan.Planner) plan.RulesChange {
 		}
 	}
 	if !s.clusterIP {
-		p.SetEdgeService(model.Owner{Kind: model.KindEdgeService, ObjectName: objectName(0)}, service)
+		p.SetEdgeService(theOwner, service)
 	}
 	return p.Update().Rules
 }

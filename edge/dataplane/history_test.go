@@ -2,7 +2,6 @@ package dataplane_test
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"os/exec"
@@ -18,6 +17,7 @@ import (
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 	"github.com/edgelb/edgelb/test/isolate"
+	"github.com/edgelb/edgelb/test/nftlist"
 )
 
 func TestMain(m *testing.M) { isolate.Main(m) }
@@ -84,7 +84,12 @@ func (k kernel) dataplane() model.Dataplane {
 
 func (k kernel) start(t testing.TB, planner *plan.Planner) (backend dataplane.Backend, wrote bool) {
 	t.Helper()
-	log, rules := slog.New(slog.DiscardHandler), &planner.Plan().Rules
+	return k.startWith(t, &planner.Plan().Rules)
+}
+
+func (k kernel) startWith(t testing.TB, rules *plan.Rules) (backend dataplane.Backend, wrote bool) {
+	t.Helper()
+	log := slog.New(slog.DiscardHandler)
 	var err error
 	if k.variant == "" {
 		backend, err = nftables.New(t.Context(), log)
@@ -119,33 +124,10 @@ func (k kernel) clear(t testing.TB) {
 // state returns one line for each object, rule and element, in a fixed order.
 func (k kernel) state(t testing.TB) (lines []string) {
 	t.Helper()
-	position := map[string]int{}
-	addRule := func(chain, text string) {
-		position[chain]++
-		lines = append(lines, fmt.Sprintf("%s rule %03d %s", chain, position[chain], text))
-	}
 	if k.variant == "" {
-		var ruleset struct{ Nftables []map[string]map[string]any }
-		if err := json.Unmarshal([]byte(run(t, "nft", "--json", "list", "ruleset")), &ruleset); err != nil {
-			t.Fatal(err)
-		}
-		for _, entry := range ruleset.Nftables {
-			for kind, object := range entry {
-				elements, _ := object["elem"].([]any)
-				delete(object, "handle")
-				delete(object, "elem")
-				for _, element := range elements {
-					lines = append(lines, fmt.Sprint(object["family"], " ", object["name"], " element ", element))
-				}
-				if kind == "rule" {
-					addRule(fmt.Sprint(object["family"], " ", object["table"], " ", object["chain"]), fmt.Sprint(object["expr"]))
-				} else {
-					lines = append(lines, fmt.Sprint(kind, " ", object))
-				}
-			}
-		}
-		return slices.Sorted(slices.Values(lines))
+		return nftlist.Lines(t, run(t, "nft", "--json", "list", "ruleset"))
 	}
+	position := map[string]int{}
 	for _, program := range []string{"iptables", "ip6tables"} {
 		var table string
 		for line := range strings.Lines(run(t, program+"-"+k.variant+"-save")) {
@@ -155,7 +137,9 @@ func (k kernel) state(t testing.TB) (lines []string) {
 			case ':':
 				lines = append(lines, table+" "+words[0])
 			case '-':
-				addRule(table+" "+words[1], strings.Join(words[2:], " "))
+				chain := table + " " + words[1]
+				position[chain]++
+				lines = append(lines, fmt.Sprintf("%s rule %03d %s", chain, position[chain], strings.Join(words[2:], " ")))
 			}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 	"github.com/edgelb/edgelb/test/isolate"
+	"github.com/edgelb/edgelb/test/nftlist"
 )
 
 func TestMain(m *testing.M) { isolate.Main(m) }
@@ -36,23 +36,32 @@ func everyFeature() *plan.Rules {
 	}}
 	for family, address := range services {
 		pod := plan.PrefixesOf(pods, family)[0].Addr().Next()
-		pick := func(source plan.SourcePolicy, port uint16) *plan.EndpointSet {
+		endpoints := func(source plan.SourcePolicy, port uint16) *plan.EndpointSet {
 			return &plan.EndpointSet{Source: source, Endpoints: []plan.WeightedEndpoint{
 				{AddrPort: netip.AddrPortFrom(pod, port), Weight: 3, Local: true}, {AddrPort: netip.AddrPortFrom(pod.Next(), port), Weight: 1},
 			}}
 		}
-		spread := &plan.ECMP{Nodes: []plan.NextHop{{Node: "edge2", Weight: 2}, {Node: "worker1", Weight: 1}}, Live: []model.NodeName{"edge2", "worker1"}}
+		mixed := func(source plan.SourcePolicy) *plan.EndpointSet {
+			set := endpoints(source, 90)
+			set.Endpoints = append(set.Endpoints, plan.WeightedEndpoint{AddrPort: netip.AddrPortFrom(pod.Next(), 91), Weight: 1 << 30})
+			return set
+		}
+		ecmp := &plan.ECMP{Nodes: []plan.NextHop{{Node: "edge2", Weight: 2}, {Node: "worker1", Weight: 1}}, Live: []model.NodeName{"edge2", "worker1"}}
 		limits, sources := model.Limits{NewPerSecond: 5, Open: 9, SYNProxy: true}, plan.PrefixesOf(pods, family)
 		for i, frontend := range []plan.Frontend{
-			{ECMP: spread, FromEdge: pick(plan.SourceKeep, 53), Affinity: time.Hour},
-			{ECMP: spread, FromEdge: pick(plan.SourceKeep, 53), Stateless: true},
-			{Outside: pick(plan.SourceSteer, 80), Inside: pick(plan.SourceCluster, 80), Limits: limits, Restricted: true, SourceRanges: sources},
-			{Outside: pick(plan.SourceSteer, 80), Affinity: time.Hour, Hosted: []netip.AddrPort{netip.AddrPortFrom(pod, 80)}},
-			{Outside: pick(plan.SourceMasquerade, 0), EndPort: 2000, Limits: limits, Restricted: true, SourceRanges: sources, Hosted: []netip.AddrPort{netip.AddrPortFrom(pod, 0)}},
-			{DropUnserved: true},
+			{ECMP: ecmp, FromEdge: endpoints(plan.SourceKeep, 53), Affinity: time.Hour},
+			{ECMP: ecmp, FromEdge: endpoints(plan.SourceKeep, 53), Stateless: true},
+			{Outside: endpoints(plan.SourceSteer, 80), Inside: endpoints(plan.SourceCluster, 80), Limits: limits, Restricted: true, SourceRanges: sources},
+			{Outside: endpoints(plan.SourceSteer, 80), Affinity: time.Hour, Hosted: []netip.AddrPort{netip.AddrPortFrom(pod, 80)}},
+			{Outside: endpoints(plan.SourceMasquerade, 0), EndPort: 2000, Limits: limits, Restricted: true, SourceRanges: sources, Hosted: []netip.AddrPort{netip.AddrPortFrom(pod, 0)}},
+			{DropUnserved: true, Restricted: true},
+			{Outside: endpoints(plan.SourceSteer, 80), Inside: mixed(plan.SourceCluster), SharesEndpoints: true},
+			{Outside: mixed(plan.SourceSteer), Affinity: time.Hour},
+			{Outside: endpoints(plan.SourceSteer, 0), EndPort: 2000, Affinity: time.Hour},
+			{FromEdge: mixed(plan.SourceKeep), Stateless: true},
 		} {
 			frontend.FrontendKey = plan.FrontendKey{Address: address, Protocol: model.TCP, Port: 1000}
-			if frontend.ECMP != nil {
+			if frontend.ECMP != nil || frontend.Stateless {
 				frontend.Protocol = model.UDP
 			}
 			frontend.Exclusive, frontend.Announced, frontend.AffinityGroup = true, true, fmt.Sprint(`"; flush ruleset # `, i)
@@ -65,10 +74,11 @@ func everyFeature() *plan.Rules {
 func run(t *testing.T, input string, argv ...string) string {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-	command.Stdin = strings.NewReader(input)
-	output, err := command.CombinedOutput()
+	var stderr strings.Builder
+	command.Stdin, command.Stderr = strings.NewReader(input), &stderr
+	output, err := command.Output()
 	if err != nil {
-		t.Fatalf("%v: %v\n%s", argv, err, output)
+		t.Fatalf("%v: %v\n%s", argv, err, &stderr)
 	}
 	return string(output)
 }
@@ -101,12 +111,23 @@ func mustSync(t *testing.T, backend *Backend, rules *plan.Rules) (wrote bool) {
 	return wrote
 }
 
-var listingNoise = regexp.MustCompile(`counter( packets \d+ bytes \d+)?|elements = |[{},]`)
-
-// listing returns the ruleset's words, sorted, since the order of chains and elements means nothing.
 func listing(t *testing.T) []string {
 	t.Helper()
-	return slices.Sorted(strings.FieldsSeq(listingNoise.ReplaceAllString(run(t, "", "nft", "list", "ruleset"), " ")))
+	return nftlist.Lines(t, run(t, "", "nft", "--json", "--stateless", "list", "ruleset"))
+}
+
+func TestTheListingShowsOrderAndValues(t *testing.T) {
+	load := func(first, second string) (ofRules, ofValues []string) {
+		run(t, fmt.Sprintf("table ip t { chain c { tcp dport %s accept; tcp dport %s accept; }; }", first, second), "nft", "-f", "-")
+		ofRules = listing(t)
+		run(t, fmt.Sprintf("flush ruleset; table ip t { map m { type inet_service : inet_service; elements = { 1 : %s, 2 : %s }; }; }", first, second), "nft", "-f", "-")
+		defer run(t, "", "nft", "flush", "ruleset")
+		return ofRules, listing(t)
+	}
+	rules, values := load("80", "81")
+	if swappedRules, swappedValues := load("81", "80"); slices.Equal(rules, swappedRules) || slices.Equal(values, swappedValues) {
+		t.Errorf("swapping changes nothing in %q or %q", rules, values)
+	}
 }
 
 func TestTheHostCanReloadWhatItListsAndWhatIsRendered(t *testing.T) {
@@ -135,7 +156,7 @@ func TestDriftIsNoticedAndRepaired(t *testing.T) {
 		fmt.Sprintf("flush chain ip edgelb filter_output\nadd rule ip edgelb filter_output drop comment %q", ruleTag("ct state new goto refuse")),
 		"add chain ip edgelb filter_forward { policy drop; }",
 		"add table ip edgelb { flags dormant; }",
-		"add chain ip edgelb stray\nadd set ip edgelb stray { type ipv4_addr; }",
+		"add chain ip edgelb foreign\nadd set ip edgelb foreign { type ipv4_addr; }",
 		"delete chain ip edgelb filter_output\nadd chain ip edgelb filter_output",
 		"delete table netdev edgelb",
 	} {

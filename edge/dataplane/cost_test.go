@@ -129,3 +129,17 @@ func TestPortsShareTheirEndpoints(t *testing.T) {
 		})
 	}
 }
+
+func TestIPTablesKeepsOneListOfSourcesForEachPod(t *testing.T) {
+	s := shape{protocol: model.TCP, ports: 10, backends: evenly(40), affinity: time.Hour}
+	if lists := s.cost(t, theEdge, model.IPTables).sets; lists != 2*40 {
+		t.Errorf("40 pods in two families have %d lists", lists)
+	}
+}
+
+func TestIPTablesSharesEndpointsWhereThePortStays(t *testing.T) {
+	s := shape{protocol: model.UDP, ports: 100, backends: evenly(100), portRanges: true}
+	if got := s.cost(t, theEdge, model.IPTables).entries; got > 20*(100+100) {
+		t.Errorf("100 port ranges and 100 pods take %d entries", got)
+	}
+}

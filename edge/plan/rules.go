@@ -83,7 +83,7 @@ type RemoteNode struct {
 	Native bool
 }
 
-// Device returns the device that leads to the peer.
+// Device returns the device that leads to the node.
 func (p RemoteNode) Device() string {
 	if p.Native {
 		return model.NativeDevice
@@ -144,6 +144,8 @@ type Frontend struct {
 	Affinity time.Duration
 	// AffinityGroup is shared by the frontends of one service port.
 	AffinityGroup string
+	// SharesAffinity says that the owner has too many such groups for a back end to keep something for each group and endpoint.
+	SharesAffinity bool
 	// Limits apply to flows that take FromEdge or Outside.
 	Limits model.Limits
 	// Stateless serves FromEdge with no conntrack entry.

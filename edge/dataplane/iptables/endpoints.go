@@ -22,11 +22,11 @@ func (f frontendRules) choose(set *plan.EndpointSet) []string {
 	protocol := "-p " + f.Protocol.String()
 	rules := []string{"-j " + sourceChains[set.Source]}
 	var remaining uint64
-	for _, endpoint := range set.Endpoints {
+	for i, endpoint := range set.Endpoints {
 		remaining += uint64(endpoint.Weight)
 		if f.Affinity > 0 {
 			seconds := int(math.Ceil(f.Affinity.Seconds()))
-			rules = append(rules, rule(protocol, f.recent(fmt.Sprintf("--update --seconds %d --reap", seconds), endpoint), translateTo(endpoint)))
+			rules = append(rules, rule(protocol, f.recent(fmt.Sprintf("--update --seconds %d --reap", seconds), set, i), f.translateTo(endpoint)))
 		}
 	}
 	for i, endpoint := range set.Endpoints {
@@ -38,7 +38,7 @@ func (f frontendRules) choose(set *plan.EndpointSet) []string {
 		case f.Affinity > 0 && set.Source == plan.SourceSteer:
 			// The router spreads one source over all edges, which share no memory.
 			salt := f.hashSeed ^ crc32.ChecksumIEEE(endpoint.Addr().AsSlice())
-			if i > 0 && set.Endpoints[i-1].Addr() == endpoint.Addr() {
+			if repeatsAddress(set, i) {
 				salt += uint32(endpoint.Port()) // the same hash again would match only sources that are gone
 			}
 			choose = hashOfSource(f.family, salt, chance)
@@ -46,15 +46,23 @@ func (f frontendRules) choose(set *plan.EndpointSet) []string {
 			choose = "-m statistic --mode random --probability " + strconv.FormatFloat(float64(chance)/certain, 'f', 11, 64)
 		}
 		if f.Affinity > 0 {
-			remember = f.recent("--set", endpoint)
+			remember = f.recent("--set", set, i)
 		}
-		rules = append(rules, rule(protocol, choose, remember, translateTo(endpoint)))
+		rules = append(rules, rule(protocol, choose, remember, f.translateTo(endpoint)))
+	}
+	if f.SharesEndpoints {
+		return []string{f.sharedChain(nat, "EPS", rules)}
 	}
 	return rules
 }
 
-func translateTo(endpoint plan.WeightedEndpoint) string {
-	if endpoint.Port() == 0 {
+func repeatsAddress(set *plan.EndpointSet, i int) bool {
+	return i > 0 && set.Endpoints[i-1].Addr() == set.Endpoints[i].Addr()
+}
+
+// translateTo leaves out a port that stays, where that lets a service's ports share the rule.
+func (f frontendRules) translateTo(endpoint plan.WeightedEndpoint) string {
+	if endpoint.Port() == 0 || f.SharesEndpoints && endpoint.Port() == f.Port {
 		return "-j DNAT --to-destination " + endpoint.Addr().String()
 	}
 	return "-j DNAT --to-destination " + endpoint.String()
@@ -62,9 +70,14 @@ func translateTo(endpoint plan.WeightedEndpoint) string {
 
 // recent uses the list of an endpoint's sources. The kernel frees a list with
 // the last rule that names it, so a removed endpoint is forgotten.
-func (f frontendRules) recent(operation string, endpoint plan.WeightedEndpoint) string {
+func (f frontendRules) recent(operation string, set *plan.EndpointSet, i int) string {
+	group, endpoint := f.AffinityGroup, set.Endpoints[i].String()
+	// The kernel searches all lists for each rule that it loads.
+	if f.SharesAffinity && !repeatsAddress(set, i) {
+		group, endpoint = f.Owner.String(), set.Endpoints[i].Addr().String()
+	}
 	return rule("-m recent", operation,
-		"--name", hashedName("EP", f.AffinityGroup+" "+endpoint.String()),
+		"--name", hashedName("EP", group+" "+endpoint),
 		"--mask", byFamily(f.family, "255.255.255.255", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff"), "--rsource")
 }
 

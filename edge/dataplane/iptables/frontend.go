@@ -126,7 +126,7 @@ func (f frontendRules) endpoints() {
 		endpoint := endpointSelector(f.Frontend, hosted)
 		f.leaf(admitted.leaf(endpoint, "-j", fromEdgeChain))
 		if f.Protocol == model.TCP {
-			f.leaf(endpointSources.leaf(endpoint, drop), hostedSources.leaf(endpoint, "-j", strayChain))
+			f.leaf(endpointSources.leaf(endpoint, drop), hostedSources.leaf(endpoint, "-j", untrackedReplyChain))
 		}
 	}
 	if f.FromEdge != nil {

@@ -11,9 +11,9 @@ import (
 
 // The lookups.
 var (
-	// peerSources and peerDestinations leave the tunnel's outer packets untracked.
-	peerSources      = &treeKind{raw, chainPrefix + "FROM-PEERS", "FP", selector.asSource}
-	peerDestinations = &treeKind{raw, chainPrefix + "TO-PEERS", "TP", selector.asDestination}
+	// nodeSources and nodeDestinations leave the tunnel's outer packets untracked.
+	nodeSources      = &treeKind{raw, chainPrefix + "FROM-PEERS", "FP", selector.asSource}
+	nodeDestinations = &treeKind{raw, chainPrefix + "TO-PEERS", "TP", selector.asDestination}
 	// proxiedSYNs leaves SYNs for a SYN proxy untracked.
 	proxiedSYNs = &treeKind{raw, chainPrefix + "SYNS", "SY", selector.asDestination}
 	// proxyAnswers does the same for its SYN-ACKs, which would be invalid.
@@ -26,7 +26,7 @@ var (
 	hostedSources = &treeKind{mangle, chainPrefix + "HOSTED", "HO", selector.asSource}
 	// directFlows clamps the MSS of flows whose replies pass no device of edgelb's.
 	directFlows = &treeKind{mangle, chainPrefix + "DIRECT", "DI", selector.asOriginalDestination}
-	// proxyACKs mends the ACK with which a SYN proxy ends its handshake with the pod.
+	// proxyACKs fixes the ACK with which a SYN proxy ends its handshake with the pod.
 	proxyACKs = &treeKind{mangle, chainPrefix + "PROXY-ACKS", "PA", selector.asDestination}
 	// insideServices translates for pods and for the node, where that differs; services does for the rest.
 	insideServices = &treeKind{nat, chainPrefix + "INSIDE", "IS", selector.asDestination}
@@ -41,12 +41,12 @@ var (
 	// limited holds a source to its limits, and measured counts what passes.
 	limited  = &treeKind{filter, chainPrefix + "LIMITED", "LI", selector.asOriginalDestination}
 	measured = &treeKind{filter, chainPrefix + "MEASURED", "ME", selector.asOriginalDestination}
-	// peerPorts drops what would reach a peer's tunnel port under this node's address.
-	peerPorts = &treeKind{filter, chainPrefix + "PEER-PORTS", "PP", selector.asDestination}
+	// nodeTunnelPorts drops what would reach another node's tunnel port under this node's address.
+	nodeTunnelPorts = &treeKind{filter, chainPrefix + "PEER-PORTS", "PP", selector.asDestination}
 
 	treeKinds = []*treeKind{
-		peerSources, peerDestinations, proxiedSYNs, proxyAnswers, admitted, endpointSources, hostedSources, directFlows,
-		proxyACKs, insideServices, services, hairpins, unserved, handshakes, limited, measured, peerPorts,
+		nodeSources, nodeDestinations, proxiedSYNs, proxyAnswers, admitted, endpointSources, hostedSources, directFlows,
+		proxyACKs, insideServices, services, hairpins, unserved, handshakes, limited, measured, nodeTunnelPorts,
 	}
 )
 
@@ -60,12 +60,12 @@ const (
 	outputChain      = chainPrefix + "OUTPUT"
 	postroutingChain = chainPrefix + "POSTROUTING"
 
-	fromEdgeChain   = chainPrefix + "FROM-EDGE"
-	directChain     = chainPrefix + "FROM-EDGE-DIRECT"
-	strayChain      = chainPrefix + "STRAY-REPLY"
-	clampChain      = chainPrefix + "CLAMP"
-	refuseChain     = chainPrefix + "REFUSE"
-	outsideSYNChain = chainPrefix + "OUTSIDE-SYN"
+	fromEdgeChain       = chainPrefix + "FROM-EDGE"
+	directChain         = chainPrefix + "FROM-EDGE-DIRECT"
+	untrackedReplyChain = chainPrefix + "STRAY-REPLY"
+	clampChain          = chainPrefix + "CLAMP"
+	refuseChain         = chainPrefix + "REFUSE"
+	outsideSYNChain     = chainPrefix + "OUTSIDE-SYN"
 )
 
 // sourceChains mark a new flow with its source policy.
@@ -95,23 +95,23 @@ func hostShare(host *plan.Host, family model.Family) *share {
 	return h.share
 }
 
-// tunnel lets only peers use the tunnel port.
+// tunnel lets only other nodes use the tunnel port.
 func (h hostRules) tunnel() {
 	if h.Tunnel == nil || model.FamilyOf(h.Tunnel.Address) != h.family {
 		return
 	}
 	self := plan.HostPrefix(h.Tunnel.Address)
 	port := fmt.Sprintf("-p udp -m udp --dport %d", h.Tunnel.Port)
-	h.chain(raw, preroutingChain, rule(to(self), port, peerSources.lookup()))
-	h.chain(raw, outputChain, rule(from(self), port, peerDestinations.lookup()))
+	h.chain(raw, preroutingChain, rule(to(self), port, nodeSources.lookup()))
+	h.chain(raw, outputChain, rule(from(self), port, nodeDestinations.lookup()))
 	// In the filter table, a CNI that insists on the first place could accept it first.
 	h.chain(mangle, preroutingChain, rule(port, "-m conntrack --ctstate INVALID,NEW -m addrtype --dst-type LOCAL", drop))
-	h.chain(filter, forwardChain, rule(port, peerPorts.lookup()))
-	h.chain(filter, outputChain, rule(port, translated, peerPorts.lookup()))
-	for _, peer := range h.Tunnel.Nodes {
-		if peer.Underlay.IsValid() {
-			address := wholeAddress(peer.Underlay)
-			h.leaf(peerSources.leaf(address, noTrack), peerDestinations.leaf(address, noTrack), peerPorts.leaf(address, drop))
+	h.chain(filter, forwardChain, rule(port, nodeTunnelPorts.lookup()))
+	h.chain(filter, outputChain, rule(port, translated, nodeTunnelPorts.lookup()))
+	for _, node := range h.Tunnel.Nodes {
+		if node.Underlay.IsValid() {
+			address := wholeAddress(node.Underlay)
+			h.leaf(nodeSources.leaf(address, noTrack), nodeDestinations.leaf(address, noTrack), nodeTunnelPorts.leaf(address, drop))
 		}
 	}
 }
@@ -142,7 +142,7 @@ func (h hostRules) untracking() {
 	}
 	// The answer to an untracked probe would be invalid, which firewalls drop. In IPv4 it leaves by the uplink.
 	h.chain(raw, outputChain, byFamily(h.family,
-		rule(answer, fmt.Sprint("-m length --length ", plan.ProbeLength), peerDestinations.lookup()),
+		rule(answer, fmt.Sprint("-m length --length ", plan.ProbeLength), nodeDestinations.lookup()),
 		rule(toDevices, answer, noTrack)))
 
 	h.chain(raw, preroutingChain, rule("-p tcp", bareSYN, proxiedSYNs.lookup()))
@@ -175,10 +175,10 @@ func (h hostRules) marking() {
 	if h.Tunnel != nil {
 		h.chain(mangle, clampChain, fmt.Sprintf("-p tcp %s -j TCPMSS --set-mss %d", anySYN, mssOf(h.Host, h.family)))
 		for _, inside := range plan.PrefixesOf(h.Tunnel.Cluster, h.family) {
-			h.chain(mangle, strayChain, rule(to(inside), leave))
+			h.chain(mangle, untrackedReplyChain, rule(to(inside), leave))
 		}
 	}
-	h.chain(mangle, strayChain, drop)
+	h.chain(mangle, untrackedReplyChain, drop)
 	both := []string{
 		rule(flowMarkedAny(marks.Mask), "-g", h.routeChain()),
 		// Such packets would keep the pod's address, and their receiver would reset the flow.
@@ -207,7 +207,7 @@ func mssOf(host *plan.Host, family model.Family) int {
 	return mtu - byFamily(family, 40, 60)
 }
 
-// edges returns the peers that are edges, by id.
+// edges returns the remote nodes that are edges, by id.
 func (h hostRules) edges() []plan.RemoteNode {
 	if h.Tunnel == nil {
 		return nil
@@ -266,7 +266,7 @@ func (h hostRules) fromNodeChain() string {
 	return name
 }
 
-// translation picks endpoints and settles the source address.
+// translation chooses endpoints and settles the source address.
 func (h hostRules) translation() {
 	marks := h.Marks
 	inside := h.chain(nat, chainPrefix+"IF-INSIDE", h.bySource("-g "+insideServices.root, leave)...)
@@ -310,7 +310,7 @@ func (h hostRules) filtering() {
 	served := func(name, limits string) string {
 		return h.chain(filter, chainPrefix+name,
 			// This edge picked at random for a flow that began on another. Dropping
-			// the packet discards the pick, and replication brings the right one.
+			// the packet discards the choice, and replication brings the right one.
 			rule("-p tcp", notBareSYN, flowMarked(h.Marks.Steer(), h.Marks.All()), firstPacket, drop),
 			rule(firstPacket, limits),
 			measured.lookup())

@@ -124,11 +124,11 @@ func (g generator) host() plan.Host {
 	host.Tunnel = &plan.Tunnel{Address: g.address(family, 1), Port: 8479, MTU: 1400 + g.IntN(50), Edge: g.oneIn(2)}
 	host.Tunnel.Cluster = host.LocalPods
 	for i := range g.IntN(30) {
-		peer := plan.RemoteNode{Name: model.NodeName(fmt.Sprintf("node%02d", i)), Underlay: g.address(family, 2)}
+		node := plan.RemoteNode{Name: model.NodeName(fmt.Sprintf("node%02d", i)), Underlay: g.address(family, 2)}
 		if g.oneIn(4) {
-			peer.ID = model.EdgeID(i + 1)
+			node.ID = model.EdgeID(i + 1)
 		}
-		host.Tunnel.Nodes = append(host.Tunnel.Nodes, peer)
+		host.Tunnel.Nodes = append(host.Tunnel.Nodes, node)
 	}
 	return host
 }
@@ -143,6 +143,7 @@ func (g generator) frontend() *plan.Frontend {
 		},
 		Owner:     model.Owner{Kind: model.KindService, ObjectName: model.ObjectName{Namespace: "default", Name: fmt.Sprint("web", g.IntN(9))}},
 		Exclusive: g.oneIn(2), Announced: g.oneIn(2), DropUnserved: g.oneIn(4), Restricted: g.oneIn(4),
+		SharesEndpoints: g.oneIn(4), SharesAffinity: g.oneIn(2),
 	}
 	if g.oneIn(3) { // many ports on one address, as a node has
 		f.Address, f.Port = byFamily(family, netip.MustParseAddr("10.1.0.1"), netip.MustParseAddr("fd00:1::1")), uint16(30000+g.IntN(300))
@@ -151,14 +152,14 @@ func (g generator) frontend() *plan.Frontend {
 	if g.oneIn(8) {
 		f.EndPort, endpointPort = f.Port+uint16(1+g.IntN(5000)), 0
 	}
-	for _, pick := range []**plan.EndpointSet{&f.FromEdge, &f.Inside, &f.Outside} {
+	for _, set := range []**plan.EndpointSet{&f.FromEdge, &f.Inside, &f.Outside} {
 		if g.oneIn(2) {
 			continue
 		}
-		*pick = &plan.EndpointSet{Source: plan.SourcePolicy(g.IntN(4))}
+		*set = &plan.EndpointSet{Source: plan.SourcePolicy(g.IntN(4))}
 		for range 1 + g.IntN(4) {
 			endpoint := netip.AddrPortFrom(g.address(family, 244), endpointPort)
-			(*pick).Endpoints = append((*pick).Endpoints, plan.WeightedEndpoint{AddrPort: endpoint, Weight: uint32(1 + g.IntN(9)), Local: g.oneIn(3)})
+			(*set).Endpoints = append((*set).Endpoints, plan.WeightedEndpoint{AddrPort: endpoint, Weight: uint32(1 + g.IntN(9)), Local: g.oneIn(3)})
 			if g.oneIn(3) {
 				f.Hosted = append(f.Hosted, endpoint)
 			}

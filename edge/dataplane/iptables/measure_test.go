@@ -32,14 +32,14 @@ func TestLimitsSpanAServicesPortsAndCountersOutliveAChange(t *testing.T) {
 				must(run(t.Context(), "link set lo up\naddress add 192.0.2.1/24 dev lo\nroute add default dev lo\n", "ip", "-batch", "-"))(t)
 				pod := must(net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(192, 0, 2, 2)}))(t)
 				defer pod.Close()
-				target := plan.WeightedEndpoint{AddrPort: netip.MustParseAddrPort(pod.LocalAddr().String()), Weight: 1}
+				endpoint := plan.WeightedEndpoint{AddrPort: netip.MustParseAddrPort(pod.LocalAddr().String()), Weight: 1}
 
 				rules := clusterIPs(0)
-				frontend := func(port uint16, targets ...plan.WeightedEndpoint) *plan.Frontend {
+				frontend := func(port uint16, endpoints ...plan.WeightedEndpoint) *plan.Frontend {
 					key := plan.FrontendKey{Address: netip.MustParseAddr("192.0.2.9"), Protocol: model.UDP, Port: port}
-					return &plan.Frontend{FrontendKey: key, Limits: test.limits, Outside: &plan.EndpointSet{Source: plan.SourceKeep, Endpoints: targets}}
+					return &plan.Frontend{FrontendKey: key, Limits: test.limits, Outside: &plan.EndpointSet{Source: plan.SourceKeep, Endpoints: endpoints}}
 				}
-				first, second := frontend(53, target), frontend(54, target)
+				first, second := frontend(53, endpoint), frontend(54, endpoint)
 				replace(rules, first)
 				replace(rules, second)
 				backend := started(t, rules)
@@ -56,7 +56,7 @@ func TestLimitsSpanAServicesPortsAndCountersOutliveAChange(t *testing.T) {
 				_, client, err := pod.ReadFromUDP(make([]byte, 16))
 				must(0, err)(t)
 				must(pod.WriteToUDP([]byte("longer pong"), client))(t)
-				must(0, backend.Apply(t.Context(), rules, replace(rules, frontend(53, target, target))))(t)
+				must(0, backend.Apply(t.Context(), rules, replace(rules, frontend(53, endpoint, endpoint))))(t)
 
 				counters := must(backend.Counters(t.Context()))(t)
 				want := dataplane.Counters{Connections: 1, PacketsIn: 1, BytesIn: 32, PacketsOut: 1, BytesOut: 39}

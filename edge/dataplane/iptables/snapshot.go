@@ -98,8 +98,8 @@ func (s snapshot) repair(want map[chainID]string, hooked []chainID) edit {
 			inPlace[id] = true
 			continue
 		}
-		for _, stray := range s.jumps[id] {
-			e.command(id.table, rule("-D", id.name, stray.text))
+		for _, jump := range s.jumps[id] {
+			e.command(id.table, rule("-D", id.name, jump.text))
 		}
 	}
 	for _, id := range hooked {

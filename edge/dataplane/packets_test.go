@@ -3,6 +3,7 @@ package dataplane_test
 import (
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"math"
 	"net"
 	"net/netip"
@@ -268,4 +269,40 @@ func TestSourceRangesHoldOnEveryPort(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The first release kept a set of sources for each port and endpoint.
+func TestAffinityOutlivesTheUpgradeFromTheFirstRelease(t *testing.T) {
+	n := startLoopNode(t, kernel{}, theWorker)
+	s := shape{ports: 2, backends: evenly(3), affinity: time.Hour, clusterIP: true}
+	n.serve(t, s)
+	kernel{}.clear(t)
+	const clients = 60
+	want := func(family model.Family, port, source int) netip.AddrPort {
+		return s.backends[0].endpoint(family, (source+port)%3, port)
+	}
+	var script strings.Builder
+	for family, words := range map[model.Family][2]string{model.IPv4: {"ip", "ipv4_addr"}, model.IPv6: {"ip6", "ipv6_addr"}} {
+		for port := range s.ports {
+			for source := range clients {
+				name := fnv.New64a()
+				fmt.Fprintf(name, "Service default/service0:%d/udp\x00%s\x00", servicePort(family, port).Port(), want(family, port, source))
+				fmt.Fprintf(&script, "table %s edgelb { set affinity_%016x { type %s; flags dynamic, timeout; elements = { %s timeout 1h }; }; }\n",
+					words[0], name.Sum64(), words[1], client(family, source))
+			}
+		}
+	}
+	run(t, "nft", script.String())
+
+	kernel{}.start(t, n.planner)
+
+	for _, family := range bothFamilies {
+		for port := range s.ports {
+			for source, got := range n.ask(t, servicePort(family, port), clients) {
+				if got != want(family, port, source) {
+					t.Fatalf("client %d went from %s to %s", source, want(family, port, source), got)
+				}
+			}
+		}
+	}
 }

@@ -13,6 +13,8 @@ import (
 type shape struct {
 	protocol model.Protocol
 	ports    int
+	// shift is added to each port number.
+	shift    uint16
 	backends []backend
 	// sourceRanges counts the allowed ranges of each family. The first holds client(0) to client(255).
 	sourceRanges int
@@ -91,7 +93,7 @@ func (s shape) set(p *plan.Planner) plan.RulesChange {
 	}
 	var ports []model.ServicePort
 	for n := range s.ports {
-		port := model.PortRange{Protocol: s.protocol, Port: servicePort(model.IPv4, n).Port()}
+		port := model.PortRange{Protocol: s.protocol, Port: servicePort(model.IPv4, n).Port() + s.shift}
 		if s.portRanges {
 			port.EndPort = port.Port + 41
 		}

@@ -58,7 +58,7 @@ func (t translation) toChosenAddress() (r rules) {
 	} else if onePort {
 		return rules{t.dnat(fmt.Sprintf("to %s daddr : %d", t.ip, port))}
 	}
-	var targets []string
+	var byAddress []string
 	for rest := t.endpoints; len(rest) > 0; {
 		// The few addresses that serve on several ports share their sources out by a second hash.
 		count := 1
@@ -70,8 +70,8 @@ func (t translation) toChosenAddress() (r rules) {
 			below += endpoint.Weight
 			r.add("%s daddr %s %s < %d %s", t.ip, endpoint.Addr(), slot, below, t.dnat("to "+endpoint.String()))
 		}
-		targets = append(targets, addressText(rest[0].AddrPort)+" : "+endpointText(rest[count-1].AddrPort))
+		byAddress = append(byAddress, addressText(rest[0].AddrPort)+" : "+endpointText(rest[count-1].AddrPort))
 		rest = rest[count:]
 	}
-	return append(r, t.dnat(fmt.Sprintf("%[1]s to %[1]s daddr map %s", t.ip, braces(targets))))
+	return append(r, t.dnat(fmt.Sprintf("%[1]s to %[1]s daddr map %s", t.ip, braces(byAddress))))
 }

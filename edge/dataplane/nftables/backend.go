@@ -69,6 +69,11 @@ func (b *Backend) Sync(ctx context.Context, rules *plan.Rules) (bool, error) {
 			return false, err
 		}
 	}
+	for family, t := range b.ruleset.byFamily {
+		if err := b.importAffinities(dialects[family], t, rules); err != nil {
+			b.log.Warn("some clients lose their session affinity in this upgrade", "family", family, "error", err)
+		}
+	}
 	wrote, err := b.finish(ctx, &rules.Host)
 	return wrote || tx.NumOperations() > 0, err
 }
@@ -124,18 +129,13 @@ func (b *Backend) recreate(ctx context.Context, rules *plan.Rules, failed *knfta
 	if !refused(b.nft.Check(ctx, failed)) || b.nft.Check(ctx, tx) != nil {
 		return cause
 	}
-	b.log.Warn("replacing edgelb's nftables tables, which could not be mended in place", "cause", cause)
+	b.log.Warn("replacing edgelb's nftables tables, which could not be repaired in place", "cause", cause)
 	return b.run(ctx, tx)
 }
 
 // Apply implements dataplane.Backend.
 func (b *Backend) Apply(ctx context.Context, rules *plan.Rules, change plan.RulesChange) error {
-	for _, frontend := range change.Frontends {
-		b.ruleset.hold(frontend.Old, -1)
-	}
-	for _, frontend := range change.Frontends {
-		b.ruleset.hold(frontend.New, 1)
-	}
+	b.ruleset.change(change.Frontends)
 	for _, t := range b.ruleset.all {
 		t.baseStale = t.baseStale || change.Host
 	}

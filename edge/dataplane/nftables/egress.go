@@ -42,8 +42,8 @@ func hashedMap(name string, hashes int, size uint64) *setSpec {
 // egressFragment returns a frontend's part of the netdev table.
 func (d *dialect) egressFragment(s settings, frontend *plan.Frontend, canPin bool) fragment {
 	var f fragment
-	spread := frontend.ECMP
-	if spread == nil {
+	ecmp := frontend.ECMP
+	if ecmp == nil {
 		return f
 	}
 	f.sets = append(f.sets, egressWanted)
@@ -51,7 +51,7 @@ func (d *dialect) egressFragment(s settings, frontend *plan.Frontend, canPin boo
 		return f
 	}
 	f.add(d.egressAddresses, addressKey(frontend.Address), "")
-	for _, node := range spread.Live {
+	for _, node := range ecmp.Live {
 		f.add(d.liveNodes, string(newTuple().address(frontend.Address).mac(node.MAC())), "")
 	}
 	if frontend.Affinity != 0 {

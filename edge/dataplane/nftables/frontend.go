@@ -43,8 +43,8 @@ func (d *dialect) frontendFragment(s settings, frontend *plan.Frontend) fragment
 		f.add(d.directAddresses, addressKey(frontend.Address), "")
 	}
 	if frontend.ECMP != nil {
-		f.addPorts(d.spread, frontend, "")
-		f.add(d.spreadAddresses, addressKey(frontend.Address), "")
+		f.addPorts(d.ecmp, frontend, "")
+		f.add(d.ecmpAddresses, addressKey(frontend.Address), "")
 	}
 	if frontend.Announced {
 		f.addPorts(d.connections, frontend, "")

@@ -19,13 +19,14 @@ type ruleset struct {
 	byFamily   map[model.Family]*table
 	egress     *table
 	all        []*table
+	ranges     map[addressProtocol]*portRanges
 }
 
 var tableFamilies = map[model.Family]knftables.Family{model.IPv4: knftables.IPv4Family, model.IPv6: knftables.IPv6Family}
 
 func newRuleset(rules *plan.Rules, gaps model.KernelGaps) *ruleset {
 	host := &rules.Host
-	r := &ruleset{settings: settings{host.Marks, host.HashSeed}, egressHook: host.EgressHook, gaps: gaps, byFamily: map[model.Family]*table{}}
+	r := &ruleset{settings: settings{host.Marks, host.HashSeed}, egressHook: host.EgressHook, gaps: gaps, byFamily: map[model.Family]*table{}, ranges: map[addressProtocol]*portRanges{}}
 	for _, family := range []model.Family{model.IPv4, model.IPv6} {
 		t := newTable(tableFamilies[family], unix.NFPROTO_IPV4, dialects[family].baseFragment)
 		if family == model.IPv6 {
@@ -38,17 +39,38 @@ func newRuleset(rules *plan.Rules, gaps model.KernelGaps) *ruleset {
 	}
 	r.egress = newTable(knftables.NetDevFamily, unix.NFPROTO_NETDEV, egressBaseFragment)
 	r.all = append(r.all, r.egress)
+	changes := make([]plan.FrontendChange, 0, len(rules.Frontends))
 	for _, frontend := range rules.Frontends {
-		r.hold(frontend, 1)
+		changes = append(changes, plan.FrontendChange{New: frontend})
 	}
+	r.change(changes)
 	r.refreshBase(host)
 	return r
 }
 
-func (r *ruleset) hold(frontend *plan.Frontend, by int) {
-	if frontend == nil {
-		return
+func (r *ruleset) change(changes []plan.FrontendChange) {
+	touched := map[addressProtocol]struct{}{}
+	hold := func(frontend *plan.Frontend, by int) {
+		switch {
+		case frontend == nil:
+		case frontend.EndPort == 0:
+			r.hold(frontend, by)
+		default:
+			touched[r.noteRange(frontend, by)] = struct{}{}
+		}
 	}
+	for _, change := range changes {
+		hold(change.Old, -1)
+	}
+	for _, change := range changes {
+		hold(change.New, 1)
+	}
+	for key := range touched {
+		r.holdRanges(key)
+	}
+}
+
+func (r *ruleset) hold(frontend *plan.Frontend, by int) {
 	family := model.FamilyOf(frontend.Address)
 	r.byFamily[family].hold(dialects[family].frontendFragment(r.settings, frontend), by)
 	if r.egressHook {

@@ -29,8 +29,8 @@ type dialect struct {
 
 	refusals, hosted, hostedRanges             *setSpec
 	guarded, sourceRanges, limited, synProxied portSet
-	spread, admitted, stateless                portSet
-	spreadAddresses, directAddresses           *setSpec
+	ecmp, admitted, stateless                  portSet
+	ecmpAddresses, directAddresses             *setSpec
 	statelessSources, statelessReplies         *setSpec
 	trackedClients, hostAddresses              *setSpec
 	connections, incoming, outgoing            portSet
@@ -110,10 +110,11 @@ func newDialect(d dialect) *dialect {
 	d.sourceRanges = ports(setSpec{name: "allowed_sources", value: verdict})
 	d.limited = ports(setSpec{name: "limited", value: verdict})
 	d.synProxied = ports(setSpec{name: "syn_proxied"})
-	d.spread = ports(setSpec{name: "spread"})
+	// Sets keep the names that the first release gave them: a renamed one would be empty for a moment of the upgrade.
+	d.ecmp = ports(setSpec{name: "spread"})
 	d.admitted = ports(setSpec{name: "direct"})
 	d.stateless = ports(setSpec{name: "stateless", value: verdict})
-	d.spreadAddresses = &setSpec{name: "spread_addresses", key: address, optional: true}
+	d.ecmpAddresses = &setSpec{name: "spread_addresses", key: address, optional: true}
 	d.directAddresses = &setSpec{name: "direct_addresses", key: address, optional: true}
 	d.statelessSources = &setSpec{name: "stateless_sources", key: destination, optional: true}
 	d.statelessReplies = &setSpec{name: "stateless_replies", key: destination, value: verdict, optional: true}

@@ -69,7 +69,7 @@ func (t *table) grow(tx *knftables.Transaction) {
 
 var setReference = regexp.MustCompile(`@\w+`)
 
-// shrink adds to tx the removal of what nothing holds, and ends the round.
+// shrink adds to tx the removal of what nothing holds, and ends the write.
 func (t *table) shrink(tx *knftables.Transaction) {
 	var chains []string
 	for name := range t.dirtyChains {

@@ -50,6 +50,9 @@ type heldSet struct {
 	// before has the kernel's value for each key that may have changed. It is
 	// nil until the set has been written, when every element is new.
 	before map[string]heldValue
+	// disputed has each holder's value for the keys whose holders differ, as they
+	// can while a change is written in parts. The lowest is the element's.
+	disputed map[string][]string
 }
 
 // heldValue is absent if it has no holders.
@@ -112,6 +115,9 @@ func (t *table) hold(f fragment, by int) {
 		if _, noted := set.before[e.key]; set.before != nil && !noted {
 			set.before[e.key] = old
 		}
+		if old.holders > 0 && (old.value != e.value || set.disputed[e.key] != nil) {
+			e.value = set.dispute(e, old, by)
+		}
 		if holders := old.holders + int32(by); holders > 0 {
 			set.elements[e.key] = heldValue{e.value, holders}
 		} else {
@@ -119,6 +125,26 @@ func (t *table) hold(f fragment, by int) {
 		}
 		t.baseStale = t.baseStale || set.virtual
 	}
+}
+
+// dispute adds or removes one holder's value, and returns the element's.
+func (s *heldSet) dispute(e element, old heldValue, by int) string {
+	values := s.disputed[e.key]
+	if values == nil {
+		values = slices.Repeat([]string{old.value}, int(old.holders))
+	}
+	if at, found := slices.BinarySearch(values, e.value); by > 0 {
+		values = slices.Insert(values, at, e.value)
+	} else if found {
+		values = slices.Delete(values, at, at+1)
+	}
+	if s.disputed == nil {
+		s.disputed = map[string][]string{}
+	}
+	if s.disputed[e.key] = values; values[0] == values[len(values)-1] {
+		delete(s.disputed, e.key)
+	}
+	return values[0]
 }
 
 func (t *table) refreshBase(host *plan.Host) {

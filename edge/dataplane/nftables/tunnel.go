@@ -15,8 +15,8 @@ func (b *base) addTunnel() {
 	tunnel := b.host.Tunnel
 	if model.FamilyOf(tunnel.Address) == b.family {
 		b.sets = append(b.sets, b.nodes)
-		for _, peer := range tunnel.Nodes {
-			b.add(b.nodes, addressKey(peer.Underlay), "")
+		for _, node := range tunnel.Nodes {
+			b.add(b.nodes, addressKey(node.Underlay), "")
 		}
 	}
 	b.addUntracked()
@@ -72,13 +72,13 @@ func (b *base) addUntracked() {
 	b.lookUp(&device, b.stateless, b.fromEdges()+" "+b.destination+" vmap @%s")
 	b.chain("raw_from_device", device)
 
-	if b.table.has(b.spreadAddresses) {
-		var spread rules
-		b.lookUp(&spread, b.connections, bareSYN+" "+b.destination+" @%s")
-		b.lookUp(&spread, b.spread, b.destination+" @%s notrack "+b.steer()+" accept")
-		spread.add("%s notrack %s", b.icmpErrors(), b.steer())
-		b.chain("spread", spread)
-		in.add("%s daddr @%s %sgoto spread", b.ip, b.spreadAddresses.name, b.outsiders())
+	if b.table.has(b.ecmpAddresses) {
+		var ecmp rules
+		b.lookUp(&ecmp, b.connections, bareSYN+" "+b.destination+" @%s")
+		b.lookUp(&ecmp, b.ecmp, b.destination+" @%s notrack "+b.steer()+" accept")
+		ecmp.add("%s notrack %s", b.icmpErrors(), b.steer())
+		b.chain("ecmp", ecmp)
+		in.add("%s daddr @%s %sgoto ecmp", b.ip, b.ecmpAddresses.name, b.outsiders())
 	}
 	b.lookUp(&in, b.synProxied, bareSYN+" "+b.outsiders()+b.destination+" @%s notrack")
 	b.lookUp(&out, b.synProxied, "tcp flags & (syn | ack) == syn | ack "+b.source+" @%s notrack") // the proxy's answer, invalid otherwise

@@ -7,4 +7,4 @@ test-upgrade: lab-tools build ## Upgrade a lab from the first release, node by n
 	git archive $(RELEASE) | tar -x -C .tools/release
 	env go build -C .tools/release -buildvcs=false -o edgelb .
 	EDGELB_BINARY=$(CURDIR)/bin/edgelb EDGELB_RELEASE=$(CURDIR)/.tools/release/edgelb \
-		hack/go-test -tags upgrade -count 1 -vet off -timeout 20m $(TESTFLAGS) -run TestUpgrade ./test/e2e
+		hack/go-test -tags upgrade -count 1 -vet off -timeout 20m $(TESTFLAGS) -run TestUpgrade ./test/e2e ./test/operator

@@ -20,6 +20,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&EdgePool{}, &EdgePoolList{},
 		&EdgePeer{}, &EdgePeerList{},
 		&EdgeNode{}, &EdgeNodeList{},
+		&EdgeGrant{}, &EdgeGrantList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -56,6 +56,16 @@ const (
 	ServiceConditionAccepted = ServiceConditionPrefix + "Accepted"
 )
 
+// The reasons of ServiceConditionAccepted, and of the events about a Service's EdgeGrant.
+const (
+	// ReasonGranted says that the terms of the addresses are in the Service's EdgeGrant.
+	ReasonGranted = "Granted"
+	// ReasonAccepted says that they are only in the condition's message, as 0.1 writes it.
+	ReasonAccepted        = "Accepted"
+	ReasonGrantUnreadable = "GrantUnreadable"
+	ReasonGrantNotStored  = "GrantNotStored"
+)
+
 // The reasons of conditions and events that the operator writes. A true
 // condition has its own type as its reason. Agents add reasons of their own.
 const (

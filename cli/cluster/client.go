@@ -78,15 +78,20 @@ func (c *Client) ReadRouting(ctx context.Context, into *State) error {
 	return err
 }
 
-// ReadServices fills in the EdgeServices and Services of a namespace, or of all if it is empty.
+// ReadServices fills in the EdgeServices, Services and EdgeGrants of a namespace, or of all if it is empty.
 func (c *Client) ReadServices(ctx context.Context, namespace string, into *State) error {
 	var edgeServices v1alpha1.EdgeServiceList
 	var services corev1.ServiceList
 	if err := c.list(ctx, "EdgeService", &edgeServices, client.InNamespace(namespace)); err != nil {
 		return err
 	}
+	// A cluster of 0.1 has no EdgeGrants, and roles made for it no right to them. The Services then say nearly as much.
+	var grants v1alpha1.EdgeGrantList
+	if err := c.objects.List(ctx, &grants, client.InNamespace(namespace)); err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return fmt.Errorf("list EdgeGrants: %w", err)
+	}
 	err := c.list(ctx, "Service", &services, client.InNamespace(namespace))
-	into.EdgeServices, into.Services = edgeServices.Items, services.Items
+	into.EdgeServices, into.Services, into.Grants = edgeServices.Items, services.Items, grants.Items
 	return err
 }
 

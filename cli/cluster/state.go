@@ -48,10 +48,12 @@ func (s *State) Planner(config model.Config, class loadbalancer.Class, machine m
 		ranges = append(ranges, convert.Prefixes(cidr.Spec.CIDRs)...)
 	}
 	p.SetServiceRanges(ranges)
+	grants := loadbalancer.GrantsIn(s.Grants)
 	for i := range s.Services {
 		service := &s.Services[i]
+		edgeSide, _ := convert.LoadBalancer(service, grants.Of(service), class) // the operator reports lost terms
 		p.SetService(convert.Name(service), convert.Service(service))
-		p.SetEdgeService(model.Owner{Kind: model.KindService, ObjectName: convert.Name(service)}, convert.LoadBalancer(service, class))
+		p.SetEdgeService(model.Owner{Kind: model.KindService, ObjectName: convert.Name(service)}, edgeSide)
 	}
 	for i := range s.Slices {
 		if service := convert.SliceService(&s.Slices[i]); service.Name != "" {

@@ -29,8 +29,9 @@ func fromEdgeService(object *v1alpha1.EdgeService) Service {
 	return Service{Owner: model.Owner{Kind: model.KindEdgeService, ObjectName: convert.Name(object)}, edgeService: object}
 }
 
-func fromBalancer(object *corev1.Service) Service {
-	edgeService, _ := loadbalancer.Convert(object) // the operator reports a bad annotation
+func fromBalancer(object *corev1.Service, grant *v1alpha1.EdgeGrant) Service {
+	edgeService, _ := loadbalancer.Convert(object)             // the operator reports a bad annotation
+	edgeService.Status, _ = loadbalancer.Status(object, grant) // and lost terms
 	return Service{Owner: model.Owner{Kind: model.KindService, ObjectName: convert.Name(object)}, edgeService: edgeService, balancer: object}
 }
 
@@ -88,12 +89,13 @@ func (s Service) hasPort(port uint16) bool {
 
 func (v *View) services() []Service {
 	var all []Service
+	grants := loadbalancer.GrantsIn(v.Grants)
 	for i := range v.EdgeServices {
 		all = append(all, fromEdgeService(&v.EdgeServices[i]))
 	}
 	for i := range v.Services {
 		if v.Services[i].Spec.Type == corev1.ServiceTypeLoadBalancer {
-			all = append(all, fromBalancer(&v.Services[i]))
+			all = append(all, fromBalancer(&v.Services[i], grants.Of(&v.Services[i])))
 		}
 	}
 	slices.SortFunc(all, func(a, b Service) int { return a.Compare(b.Owner) })

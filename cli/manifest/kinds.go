@@ -31,6 +31,7 @@ type kind struct {
 
 var kinds = map[string]kind{
 	"EdgeService": custom(true, func(s *cluster.State) *[]v1alpha1.EdgeService { return &s.EdgeServices }),
+	"EdgeGrant":   custom(true, func(s *cluster.State) *[]v1alpha1.EdgeGrant { return &s.Grants }),
 	"EdgePool":    custom(false, func(s *cluster.State) *[]v1alpha1.EdgePool { return &s.Pools }),
 	"EdgePeer":    custom(false, func(s *cluster.State) *[]v1alpha1.EdgePeer { return &s.Peers }),
 	"EdgeNode":    custom(false, func(s *cluster.State) *[]v1alpha1.EdgeNode { return &s.EdgeNodes }),

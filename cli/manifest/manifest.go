@@ -126,7 +126,7 @@ func (s *Set) add(ctx context.Context, at Error, value any, implied metav1.TypeM
 	case apiVersion == "":
 		s.refuse(at, problem{"apiVersion", "Required value"})
 	case !known && ours:
-		s.refuse(at, problem{"kind", "edgelb has the kinds EdgeService, EdgePool, EdgePeer and EdgeNode"})
+		s.refuse(at, problem{"kind", "edgelb has the kinds EdgeService, EdgePool, EdgePeer, EdgeNode and EdgeGrant"})
 	case !known, apiVersion != kind.apiVersion && !kind.custom && !ours && strings.Contains(version.Group, ".") && !strings.HasSuffix(version.Group, ".k8s.io"):
 		s.Skipped++ // Knative has a Service too
 	case apiVersion != kind.apiVersion:

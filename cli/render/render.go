@@ -137,17 +137,17 @@ func standIns(state *cluster.State, edge string) []corev1.Node {
 }
 
 func (r *Result) listServices(state *cluster.State, class loadbalancer.Class) {
-	add := func(kind model.Kind, edgeService *v1alpha1.EdgeService) {
-		status := edgeService.Status
-		r.Services = append(r.Services, Service{kind.String(), edgeService.Namespace, edgeService.Name, append([]v1alpha1.AllocatedAddress{}, status.Addresses...), append([]v1alpha1.GrantedPort{}, status.Ports...)})
+	grants := loadbalancer.GrantsIn(state.Grants)
+	add := func(kind model.Kind, object metav1.Object, status v1alpha1.EdgeServiceStatus) {
+		r.Services = append(r.Services, Service{kind.String(), object.GetNamespace(), object.GetName(), append([]v1alpha1.AllocatedAddress{}, status.Addresses...), append([]v1alpha1.GrantedPort{}, status.Ports...)})
 	}
 	for i := range state.EdgeServices {
-		add(model.KindEdgeService, &state.EdgeServices[i])
+		add(model.KindEdgeService, &state.EdgeServices[i], state.EdgeServices[i].Status)
 	}
 	for i := range state.Services {
 		if service := &state.Services[i]; class.Serves(service) {
-			edgeService, _ := loadbalancer.Convert(service) // the preview has reported a bad annotation
-			add(model.KindService, edgeService)
+			status, _ := loadbalancer.Status(service, grants.Of(service)) // the preview has just made the grant
+			add(model.KindService, service, status)
 		} else if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
 			r.warn("Service %s is not served, as its loadBalancerClass is not %s", convert.Name(service), class.Name)
 		}

@@ -77,6 +77,7 @@ rules:
 - apiGroups:
   - edgelb.io
   resources:
+  - edgegrants
   - edgenodes
   verbs:
   - create
@@ -146,6 +147,7 @@ rules:
 - apiGroups:
   - edgelb.io
   resources:
+  - edgegrants
   - edgenodes
   - edgepeers
   - edgepools

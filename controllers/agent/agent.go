@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -98,6 +99,7 @@ func Run(ctx context.Context, config Config, node *edge.Node) error {
 		watch(ctx, log, source{client: api.core, resource: "services"}, &corev1.Service{}, services.setService, services.removeService),
 		watch(ctx, log, source{client: api.discovery, resource: "endpointslices"}, &discoveryv1.EndpointSlice{}, services.setSlice, services.removeSlice),
 		watch(ctx, log, source{client: api.edgelb, resource: "edgeservices"}, &v1alpha1.EdgeService{}, services.setEdgeService, services.removeEdgeService),
+		watch(ctx, log, source{client: api.edgelb, resource: "edgegrants", absent: notInstalled}, &v1alpha1.EdgeGrant{}, services.setGrant, services.removeGrant),
 		watch(ctx, log, source{client: api.core, resource: "nodes"}, &corev1.Node{}, setNode, nodes.removeNode),
 		watch(ctx, log, source{client: api.edgelb, resource: "edgenodes"}, &v1alpha1.EdgeNode{}, nodes.setEdgeNode, nodes.removeEdgeNode),
 		watch(ctx, log, source{client: api.edgelb, resource: "edgepools"}, &v1alpha1.EdgePool{}, routers.setPool, routers.removePool),
@@ -107,7 +109,7 @@ func Run(ctx context.Context, config Config, node *edge.Node) error {
 	if len(config.ServiceCIDRs) > 0 {
 		node.Edit(func(c *edge.Cluster) { c.SetServiceRanges(config.ServiceCIDRs) })
 	} else {
-		from := source{client: api.networking, resource: "servicecidrs", optional: true}
+		from := source{client: api.networking, resource: "servicecidrs", absent: apierrors.IsNotFound}
 		lists = append(lists, watch(ctx, log, from, &networkingv1.ServiceCIDR{}, services.setCIDR, services.removeCIDR))
 	}
 	apiserver.Follow(ctx, func(ctx context.Context) {

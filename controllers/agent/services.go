@@ -2,64 +2,29 @@ package agent
 
 import (
 	"net/netip"
-	"sync"
 
-	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/convert"
-	"github.com/edgelb/edgelb/controllers/loadbalancer"
 	"github.com/edgelb/edgelb/edge"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
-// serviceView passes on Services and what belongs to them.
+// serviceView passes on Services and what belongs to them. Each map is used by one feed only.
 type serviceView struct {
-	node  *edge.Node
-	class loadbalancer.Class
+	*serviceJoin
+	node *edge.Node
 	// owners gives the name of each slice's Service.
 	owners map[model.ObjectName]string
 	cidrs  map[string][]netip.Prefix
-
-	// mutex guards what more than one goroutine uses.
-	mutex sync.Mutex
-	uids  map[model.ObjectName]types.UID
 }
 
 func newServiceView(config Config, node *edge.Node) *serviceView {
-	return &serviceView{
-		node: node, class: config.Class,
-		owners: map[model.ObjectName]string{}, cidrs: map[string][]netip.Prefix{}, uids: map[model.ObjectName]types.UID{},
-	}
-}
-
-func (v *serviceView) uid(service model.ObjectName) (uid types.UID, exists bool) {
-	v.mutex.Lock()
-	defer v.mutex.Unlock()
-	uid, exists = v.uids[service]
-	return uid, exists
-}
-
-func (v *serviceView) setService(service *corev1.Service) {
-	v.mutex.Lock()
-	defer v.mutex.Unlock()
-	v.uids[convert.Name(service)] = service.UID
-	var revision model.Revision
-	edgeSide := convert.LoadBalancer(service, v.class)
-	if edgeSide != nil {
-		revision = convert.Revision(service)
-	}
-	v.editService(convert.Name(service), convert.Service(service), edgeSide, revision)
-}
-
-func (v *serviceView) removeService(name model.ObjectName) {
-	v.mutex.Lock()
-	defer v.mutex.Unlock()
-	delete(v.uids, name)
-	v.editService(name, nil, nil, 0)
+	v := &serviceView{node: node, owners: map[model.ObjectName]string{}, cidrs: map[string][]netip.Prefix{}}
+	v.serviceJoin = newServiceJoin(config, v.editService)
+	return v
 }
 
 func (v *serviceView) editService(name model.ObjectName, service *model.Service, edgeSide *model.EdgeService, revision model.Revision) {

@@ -73,11 +73,9 @@ func (f *feed[T]) Replace(items []any, _ string) error {
 			f.remove(name)
 		}
 	}
-	f.markListed()
+	f.once.Do(func() { close(f.listed) })
 	return nil
 }
-
-func (f *feed[T]) markListed() { f.once.Do(func() { close(f.listed) }) }
 
 func (*feed[T]) Resync() error { return nil }
 
@@ -85,9 +83,15 @@ func (*feed[T]) Resync() error { return nil }
 type source struct {
 	client              rest.Interface
 	resource, namespace string
-	// optional is true if older API servers lack the resource.
-	optional bool
+	// absent, if set, knows the errors of a cluster that lacks the resource, which the agent can do without.
+	absent func(error) bool
 }
+
+// absentRetry is how often an absent resource is looked for.
+const absentRetry = time.Minute
+
+// notInstalled is true after an upgrade that left out a CRD, or the right to it.
+func notInstalled(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
 
 // plainList lists in one response, which is faster than a stream of the same objects.
 type plainList struct{}
@@ -97,17 +101,19 @@ func (plainList) IsWatchListSemanticsUnSupported() bool { return true }
 // watch feeds a resource until ctx ends. The channel is closed after the first complete list.
 func watch[T object](ctx context.Context, log *slog.Logger, from source, example T, set func(T), remove func(model.ObjectName)) <-chan struct{} {
 	f := &feed[T]{set: set, remove: remove, listed: make(chan struct{})}
-	ctx, stop := context.WithCancel(ctx)
 	lister := cache.NewListWatchFromClient(from.client, from.resource, from.namespace, fields.Everything())
 	list := lister.ListWithContextFunc
 	lister.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		listed, err := list(ctx, options)
-		switch {
-		case apierrors.IsNotFound(err) && from.optional:
-			log.Warn("the API server lacks a resource; going on without it", "resource", from.resource)
-			f.markListed()
-			stop()
-		case apierrors.IsNotFound(err):
+		if from.absent != nil && from.absent(err) {
+			log.Warn("cannot list a resource; going on without it", "resource", from.resource, "error", err)
+			_ = f.Replace(nil, "") // it fails only on an item
+			_ = wait.PollUntilContextCancel(ctx, absentRetry, false, func(ctx context.Context) (bool, error) {
+				listed, err = list(ctx, options)
+				return !from.absent(err), nil
+			})
+		}
+		if apierrors.IsNotFound(err) && from.absent == nil {
 			err = fmt.Errorf("install edgelb's CRDs: %w", err)
 		}
 		return listed, err
@@ -117,9 +123,6 @@ func watch[T object](ctx context.Context, log *slog.Logger, from source, example
 		// The default waits up to a minute, during which endpoints go stale.
 		Backoff: &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 1, Cap: 3 * time.Second, Steps: math.MaxInt32},
 	})
-	go func() {
-		defer stop()
-		reflector.RunWithContext(ctx)
-	}()
+	go reflector.RunWithContext(ctx)
 	return f.listed
 }

@@ -55,17 +55,20 @@ func EdgeService(service *v1alpha1.EdgeService) *model.EdgeService {
 	return converted
 }
 
-// LoadBalancer returns the edge's side of a Service, or nil if it has none.
-func LoadBalancer(service *corev1.Service, class loadbalancer.Class) *model.EdgeService {
+// LoadBalancer returns the edge's side of a Service, or nil if it has none. The EdgeGrant may
+// be nil. Beside an error, the result lacks only the names of its addresses' pools.
+func LoadBalancer(service *corev1.Service, grant *v1alpha1.EdgeGrant, class loadbalancer.Class) (*model.EdgeService, error) {
 	if !class.Serves(service) {
-		return nil
+		return nil, nil
 	}
 	standIn, _ := loadbalancer.Convert(service) // the operator reports a bad annotation
+	var err error
+	standIn.Status, err = loadbalancer.Status(service, grant)
 	converted := EdgeService(standIn)
 	if converted != nil {
 		converted.Shared = true
 	}
-	return converted
+	return converted, err
 }
 
 func portRange(name v1alpha1.Protocol, port, endPort int32) model.PortRange {

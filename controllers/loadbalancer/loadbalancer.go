@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -49,8 +48,8 @@ func (c Class) Serves(service *corev1.Service) bool {
 }
 
 // Convert returns the EdgeService that stands for a Service, with defaults
-// filled in. Its status holds only what the operator has granted. An error
-// tells of annotations that were left out; the result is usable all the same,
+// filled in. Its status has the granted addresses and ports; Status adds their terms.
+// An error tells of annotations that were left out; the result is usable all the same,
 // so that a slip in one does not take a live service down.
 func Convert(service *corev1.Service) (*v1alpha1.EdgeService, error) {
 	spec := v1alpha1.EdgeServiceSpec{
@@ -81,7 +80,7 @@ func Convert(service *corev1.Service) (*v1alpha1.EdgeService, error) {
 			CreationTimestamp: service.CreationTimestamp,
 		},
 		Spec:   spec,
-		Status: granted(service),
+		Status: held(service),
 	}, errors.Join(modeErr, addressErr)
 }
 
@@ -166,41 +165,4 @@ func sourceRanges(service *corev1.Service) []v1alpha1.CIDR {
 		}
 	}
 	return ranges
-}
-
-const acceptedFormat = "granted from pools %q, for requested pool %q and sharing key %q"
-
-// AcceptedMessage returns the message of a Service's Accepted condition, with a
-// pool for each address. A Service's status has no other place for the terms of
-// a grant, so Convert reads them back from there.
-func AcceptedMessage(pools []string, requestedPool, sharingKey string) string {
-	return fmt.Sprintf(acceptedFormat, strings.Join(pools, ","), requestedPool, sharingKey)
-}
-
-// granted tells the operator's entries from those that another controller left: only ours list ports.
-func granted(service *corev1.Service) v1alpha1.EdgeServiceStatus {
-	var status v1alpha1.EdgeServiceStatus
-	accepted := meta.FindStatusCondition(service.Status.Conditions, v1alpha1.ServiceConditionAccepted)
-	if accepted == nil || accepted.Status != metav1.ConditionTrue {
-		return status
-	}
-	var pools string
-	// Terms that cannot be read stay empty, and the operator then checks the request as a changed one.
-	_, _ = fmt.Sscanf(accepted.Message, acceptedFormat, &pools, &status.RequestedPool, &status.SharingKey)
-	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		address, err := iprange.ParseAddress(ingress.IP)
-		if err != nil || len(ingress.Ports) == 0 {
-			continue
-		}
-		allocated := v1alpha1.AllocatedAddress{IP: v1alpha1.IPAddress(address.String())}
-		allocated.Pool, pools, _ = strings.Cut(pools, ",")
-		status.Addresses = append(status.Addresses, allocated)
-		status.Ports = nil // every address has the same
-		for _, port := range ingress.Ports {
-			if port.Error == nil {
-				status.Ports = append(status.Ports, v1alpha1.GrantedPort{Protocol: protocol(port.Protocol), Port: port.Port})
-			}
-		}
-	}
-	return status
 }

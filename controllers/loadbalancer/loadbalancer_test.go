@@ -97,19 +97,56 @@ status:
 	}
 }
 
+func TestWhereTheTermsComeFrom(t *testing.T) {
+	const (
+		message     = `granted from pools "old", for requested pool "old" and sharing key "old"`
+		entry       = "{ip: 192.0.2.1, pool: new, requestedPool: new, sharingKey: new}"
+		other       = "{ip: 192.0.2.2, pool: next, sharingKey: next}"
+		fromMessage = "old old old"
+	)
+	for name, row := range map[string]struct{ reason, message, grant, want, wantErr string }{
+		"the EdgeGrant":                       {"Granted", "any words", "serviceUID: u, addresses: [" + entry + "]", "new new new", ""},
+		"a move whose status was not written": {"Granted", "any words", "serviceUID: u, addresses: [" + other + ", " + entry + "]", "new new new", ""},
+		"0.1 wrote last":                      {"Accepted", message, "serviceUID: u, addresses: [" + entry + "]", fromMessage, ""},
+		"no EdgeGrant":                        {"Granted", message, "", fromMessage, ""},
+		"an earlier Service's":                {"Granted", message, "serviceUID: earlier, addresses: [" + entry + "]", fromMessage, ""},
+		"an EdgeGrant that is behind":         {"Granted", message, "serviceUID: u, addresses: [" + other + "]", fromMessage, ""},
+		"a reworded message":                  {"Accepted", "any words", "", "  ", `"any words" of condition edgelb.io/Accepted cannot be read`},
+		"a cut message":                       {"Accepted", message[:40], "", "  ", "cannot be read"},
+		"a pool too many":                     {"Accepted", strings.Replace(message, "old", "a,b", 1), "", "  ", "one pool for each address"},
+	} {
+		service := decode[corev1.Service](t, "{metadata: {uid: u}, status: {loadBalancer: {ingress: [{ip: 192.0.2.1, ports: [{port: 80}]}]}}}")
+		service.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ServiceConditionAccepted, Status: metav1.ConditionTrue, Reason: row.reason, Message: row.message}}
+		var grant *v1alpha1.EdgeGrant
+		if row.grant != "" {
+			grant = decode[v1alpha1.EdgeGrant](t, "spec: {"+row.grant+"}")
+		}
+
+		s, err := Status(service, grant)
+
+		if got := s.Addresses[0].Pool + " " + s.RequestedPool + " " + s.SharingKey; got != row.want || len(s.Addresses) != 1 || s.Addresses[0].IP != "192.0.2.1" {
+			t.Errorf("%s: got %+v", name, s)
+		}
+		if (err != nil) != (row.wantErr != "") || err != nil && !strings.Contains(err.Error(), row.wantErr) {
+			t.Errorf("%s: error %v, want %q", name, err, row.wantErr)
+		}
+	}
+}
+
 func FuzzTermsSurviveTheAcceptedMessage(f *testing.F) {
 	f.Add("public", `a "key", and more`)
 	f.Add("", "\n%q")
 	f.Fuzz(func(t *testing.T, requested, key string) {
 		var service corev1.Service
-		ports := []corev1.PortStatus{{Port: 80}}
-		service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1", Ports: ports}, {IP: "2001:db8::1", Ports: ports}}
-		service.Status.Conditions = []metav1.Condition{{
-			Type: v1alpha1.ServiceConditionAccepted, Status: metav1.ConditionTrue, Message: AcceptedMessage([]string{"four", "six"}, requested, key),
-		}}
-		got, _ := Convert(&service)
-		if s := got.Status; s.RequestedPool != requested || s.SharingKey != key || s.Addresses[0].Pool != "four" || s.Addresses[1].Pool != "six" {
-			t.Errorf("got %+v", s)
+		var granted []v1alpha1.GrantedAddress
+		addresses := []v1alpha1.AllocatedAddress{{IP: "192.0.2.1", Pool: "four"}, {IP: "2001:db8::1", Pool: "six"}}
+		for _, address := range addresses {
+			granted = append(granted, v1alpha1.GrantedAddress{AllocatedAddress: address, RequestedPool: requested, SharingKey: key})
+			service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: string(address.IP), Ports: []corev1.PortStatus{{Port: 80}}})
+		}
+		service.Status.Conditions = []metav1.Condition{Accepted(granted, false)}
+		if s, err := Status(&service, nil); err != nil || s.RequestedPool != requested || s.SharingKey != key || !cmp.Equal(s.Addresses, addresses) {
+			t.Errorf("got %+v (%v)", s, err)
 		}
 	})
 }

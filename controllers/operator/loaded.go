@@ -14,7 +14,7 @@ import (
 func (t *target) revision(a assessment) model.Revision {
 	if service, ok := t.object.(*corev1.Service); ok {
 		service = service.DeepCopy()
-		recordService(service, a)
+		recordService(service, a, true)
 		return convert.Revision(service)
 	}
 	service := *t.edgeService

@@ -72,7 +72,7 @@ func TestARevisionFollowsWhatEdgesLoad(t *testing.T) {
 			t.Errorf("%s has the revision of %s", what, other)
 		}
 		seen[revision] = what
-		if target.record(a); convert.Revision(target.object) != revision {
+		if target.record(a, true); convert.Revision(target.object) != revision {
 			t.Errorf("%s: the agents see another revision than the operator waits for", what)
 		}
 	}
@@ -86,12 +86,12 @@ func TestARevisionFollowsWhatEdgesLoad(t *testing.T) {
 	differs("its namesake", edgeServiceTarget(edgeService), grant(80, 443))
 
 	service := &corev1.Service{Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Protocol: "TCP", Port: 443}, {Protocol: "TCP", Port: 80}}}}
-	differs("a Service", serviceTarget(service), grant(80))
-	differs("its second port", serviceTarget(service), grant(80, 443))
+	differs("a Service", serviceTarget(service, nil), grant(80))
+	differs("its second port", serviceTarget(service, nil), grant(80, 443))
 	service.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
-	differs("its source ranges", serviceTarget(service), grant(80, 443))
+	differs("its source ranges", serviceTarget(service, nil), grant(80, 443))
 	service.Annotations = map[string]string{v1alpha1.AnnotationMode: "Direct"}
-	differs("its mode", serviceTarget(service), grant(80, 443))
+	differs("its mode", serviceTarget(service, nil), grant(80, 443))
 	service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
-	differs("its affinity", serviceTarget(service), grant(80, 443))
+	differs("its affinity", serviceTarget(service, nil), grant(80, 443))
 }

@@ -73,6 +73,8 @@ type operator struct {
 	serviceQueue                              workqueue.TypedRateLimitingInterface[model.Owner]
 	poolQueue, peerQueue, nodeQueue, keyQueue workqueue.TypedRateLimitingInterface[string]
 
+	// hasGrants is false in a cluster without EdgeGrants. It is set before any reconciler runs.
+	hasGrants bool
 	// ids belongs to the one worker that reconciles nodes.
 	ids *idStore
 

@@ -26,6 +26,7 @@ type Objects struct {
 	Services     []corev1.Service
 	Slices       []discoveryv1.EndpointSlice
 	EdgeServices []v1alpha1.EdgeService
+	Grants       []v1alpha1.EdgeGrant
 	Pools        []v1alpha1.EdgePool
 	Peers        []v1alpha1.EdgePeer
 	EdgeNodes    []v1alpha1.EdgeNode
@@ -60,6 +61,7 @@ func Preview(ctx context.Context, objects *Objects, class loadbalancer.Class, ma
 
 	reserveAll(o.allocator, objects)
 	targets := o.previewTargets(objects, class)
+	objects.Grants = nil
 	backendsOf := make([]backends, len(targets))
 	for i, t := range targets {
 		if backendsOf[i], err = o.readBackends(ctx, t.edgeService); err != nil {
@@ -75,7 +77,13 @@ func Preview(ctx context.Context, objects *Objects, class loadbalancer.Class, ma
 			note(t.owner, why)
 		}
 		o.allocator.Settle(t.owner, a.grant)
-		t.record(a)
+		if t.owner.Kind == model.KindService {
+			objects.Grants = append(objects.Grants, *t.wantedGrant(a))
+		}
+		if t.unreadable != nil {
+			note(t.owner, faultf(v1alpha1.ReasonGrantUnreadable, "%v", t.unreadable))
+		}
+		t.record(a, true)
 		if note(t.owner, a.allocation); a.allocation == nil {
 			note(t.owner, a.backends)
 		}
@@ -93,6 +101,7 @@ func (o *operator) previewTargets(objects *Objects, class loadbalancer.Class) []
 		}
 		o.allocator.Occupy(allocator.Occupant{Node: node.Name}, parseAddresses(addresses))
 	}
+	grants := loadbalancer.GrantsIn(objects.Grants)
 	var asking, others []*target
 	add := func(t *target) {
 		if len(t.edgeService.Spec.Addresses) > 0 {
@@ -109,7 +118,7 @@ func (o *operator) previewTargets(objects *Objects, class loadbalancer.Class) []
 		owner, foreign := ownerOf(model.KindService, service), parseAddresses(service.Spec.ExternalIPs)
 		if class.Serves(service) {
 			o.allocator.Occupy(allocator.Occupant{Service: owner, Adoptable: true}, inheritedAddresses(service))
-			add(serviceTarget(service))
+			add(serviceTarget(service, grants.Of(service)))
 		} else {
 			foreign = append(foreign, ingressAddresses(service)...)
 		}

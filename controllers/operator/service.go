@@ -3,6 +3,7 @@ package operator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -34,13 +35,17 @@ func (o *operator) replayGrants(ctx context.Context) error {
 	if err := o.live.List(ctx, &services); err != nil {
 		return err
 	}
+	grants, err := o.watchGrants(ctx)
+	if err != nil {
+		return err
+	}
 	var targets []*target
 	for i := range edgeServices.Items {
 		targets = append(targets, edgeServiceTarget(&edgeServices.Items[i]))
 	}
 	for i := range services.Items {
 		if o.Class.Serves(&services.Items[i]) {
-			targets = append(targets, serviceTarget(&services.Items[i]))
+			targets = append(targets, serviceTarget(&services.Items[i], grants.Of(&services.Items[i])))
 		}
 	}
 	slices.SortStableFunc(targets, func(a, b *target) int {
@@ -102,9 +107,14 @@ func (o *operator) reconcileService(ctx context.Context, owner model.Owner) erro
 	settled, evictions := o.allocator.Settled(owner, a.grant), o.evictions(addressesBefore, a.grant)
 	o.mu.Unlock()
 
+	// The status also holds the terms in the old form, so it need not wait for an EdgeGrant that cannot be written.
+	stored, grantErr := o.storeGrant(ctx, t, a)
+	if lostRace(grantErr) {
+		return grantErr
+	}
 	// Only a write proves that the status is what the cache shows, so nothing is freed without one.
-	if changed := t.record(a); !changed && settled {
-		return nil
+	if changed := t.record(a, stored); !changed && settled {
+		return grantErr
 	}
 	if err := o.client.Status().Update(ctx, t.object); err != nil {
 		return client.IgnoreNotFound(err)
@@ -123,6 +133,10 @@ func (o *operator) reconcileService(ctx context.Context, owner model.Owner) erro
 	}
 	o.mu.Unlock()
 
+	if t.unreadable != nil {
+		o.Logger.Warn("assuming the sharing key that a service asks for", "service", owner, "error", t.unreadable)
+		o.events.Eventf(t.object, nil, corev1.EventTypeWarning, v1alpha1.ReasonGrantUnreadable, "Allocate", "%.900v", t.unreadable)
+	}
 	for _, why := range evictions {
 		o.Logger.Warn("took an address from a service", "service", owner, "reason", why.message)
 		o.events.Eventf(t.object, nil, corev1.EventTypeWarning, why.reason, "Allocate", "%s", why.message)
@@ -132,7 +146,7 @@ func (o *operator) reconcileService(ctx context.Context, owner model.Owner) erro
 		o.events.Eventf(t.object, nil, corev1.EventTypeNormal, v1alpha1.ConditionAllocated, "Allocate", "holds %s", some(addresses))
 	}
 	o.recordTransitions(t.object, t.conditions.prefix, conditionsBefore, *t.conditions.list)
-	return nil
+	return grantErr
 }
 
 // readCurrent returns the service, or nil if it is not ours to serve. It frees
@@ -154,10 +168,13 @@ func (o *operator) readCurrent(ctx context.Context, owner model.Owner) (*target,
 	if ended() {
 		o.forget(owner)
 	}
-	if service, ok := object.(*corev1.Service); ok && t == nil {
-		return nil, o.disown(ctx, service)
+	if t != nil || owner.Kind != model.KindService {
+		return t, nil
 	}
-	return t, nil
+	if service, ok := object.(*corev1.Service); ok {
+		err = o.disown(ctx, service)
+	}
+	return nil, errors.Join(err, o.deleteGrant(ctx, client.ObjectKey(owner.ObjectName)))
 }
 
 func (o *operator) read(ctx context.Context, reader client.Reader, owner model.Owner) (*target, client.Object, error) {
@@ -176,7 +193,11 @@ func (o *operator) read(ctx context.Context, reader client.Reader, owner model.O
 	if !o.Class.Serves(&object) {
 		return nil, &object, nil
 	}
-	return serviceTarget(&object), &object, nil
+	grant, err := o.readGrant(ctx, key)
+	if err != nil {
+		return nil, nil, err
+	}
+	return serviceTarget(&object, grant), &object, nil
 }
 
 // disown removes our conditions from a Service that is no longer ours. It leaves

@@ -27,6 +27,9 @@ type target struct {
 	edgeService *v1alpha1.EdgeService
 	// invalid is set if an annotation cannot be read.
 	invalid error
+	// grant is a Service's EdgeGrant, if it has one. unreadable is set if the terms of its addresses are lost.
+	grant      *v1alpha1.EdgeGrant
+	unreadable error
 	// preferredOnly says that a second family is welcome but not needed.
 	preferredOnly bool
 	inherited     []netip.Addr
@@ -43,13 +46,20 @@ func edgeServiceTarget(object *v1alpha1.EdgeService) *target {
 	}
 }
 
-func serviceTarget(object *corev1.Service) *target {
+func serviceTarget(object *corev1.Service, grant *v1alpha1.EdgeGrant) *target {
 	edgeService, invalid := loadbalancer.Convert(object)
+	status, unreadable := loadbalancer.Status(object, grant)
+	if unreadable != nil {
+		status.SharingKey = edgeService.Spec.SharingKey // with none, it or its neighbours would lose the address
+	}
+	edgeService.Status = status
 	return &target{
 		owner:         ownerOf(model.KindService, object),
 		object:        object,
 		edgeService:   edgeService,
 		invalid:       invalid,
+		grant:         grant,
+		unreadable:    unreadable,
 		preferredOnly: ptr.Deref(object.Spec.IPFamilyPolicy, "") != corev1.IPFamilyPolicyRequireDualStack,
 		inherited:     inheritedAddresses(object),
 		conditions:    conditions{list: &object.Status.Conditions, prefix: v1alpha1.ServiceConditionPrefix, generation: object.Generation},
@@ -89,7 +99,8 @@ func (t *target) recorded() allocator.Grant {
 }
 
 // record puts an assessment into the object's status, and reports whether that changed it.
-func (t *target) record(a assessment) bool {
+// Stored says that a Service's EdgeGrant has the terms.
+func (t *target) record(a assessment, stored bool) bool {
 	before := t.object.DeepCopyObject()
 	t.conditions.set(v1alpha1.ConditionReady, a.firstFault(), "traffic can flow")
 	t.conditions.set(v1alpha1.ConditionAllocated, a.allocation, a.allocatedMessage)
@@ -101,7 +112,7 @@ func (t *target) record(a assessment) bool {
 	case *v1alpha1.EdgeService:
 		recordEdgeService(object, a)
 	case *corev1.Service:
-		recordService(object, a)
+		recordService(object, a, stored)
 	}
 	return !equality.Semantic.DeepEqual(before, t.object)
 }
@@ -123,7 +134,7 @@ func recordEdgeService(object *v1alpha1.EdgeService, a assessment) {
 	status.Summary = v1alpha1.Summary{Addresses: strings.Join(addresses, ","), Ports: strings.ReplaceAll(some(ports), ", ", ",")}
 }
 
-func recordService(object *corev1.Service, a assessment) {
+func recordService(object *corev1.Service, a assessment, stored bool) {
 	// A refused port is listed with its error, so that an entry of ours always lists ports.
 	var ports []corev1.PortStatus
 	for _, port := range object.Spec.Ports {
@@ -134,10 +145,8 @@ func recordService(object *corev1.Service, a assessment) {
 		ports = append(ports, status)
 	}
 	var ingresses []corev1.LoadBalancerIngress
-	var pools []string
 	for _, lease := range a.grant.Leases {
 		ingresses = append(ingresses, corev1.LoadBalancerIngress{IP: lease.Address.String(), IPMode: ptr.To(corev1.LoadBalancerIPModeVIP), Ports: ports})
-		pools = append(pools, lease.Pool)
 	}
 	for _, ingress := range object.Status.LoadBalancer.Ingress {
 		if address, err := iprange.ParseAddress(ingress.IP); err != nil || slices.Contains(a.leftAlone, address) {
@@ -153,8 +162,7 @@ func recordService(object *corev1.Service, a assessment) {
 		meta.RemoveStatusCondition(&object.Status.Conditions, v1alpha1.ServiceConditionAccepted)
 		return
 	}
-	meta.SetStatusCondition(&object.Status.Conditions, metav1.Condition{
-		Type: v1alpha1.ServiceConditionAccepted, Status: metav1.ConditionTrue, Reason: "Accepted", ObservedGeneration: object.Generation,
-		Message: loadbalancer.AcceptedMessage(pools, a.grant.Pool, a.grant.SharingKey),
-	})
+	accepted := loadbalancer.Accepted(grantedAddresses(a.grant), stored)
+	accepted.ObservedGeneration = object.Generation
+	meta.SetStatusCondition(&object.Status.Conditions, accepted)
 }

@@ -168,7 +168,7 @@ func (n tenant) leaveAddress(name, address string) {
 }
 
 func (c cluster) testLoadBalancers(t *testing.T) {
-	const ours = "type: LoadBalancer, loadBalancerClass: edgelb.io/edge, ports: [{port: 80}], "
+	const ours = ours + "ports: [{port: 80}], "
 	n := c.tenant(t, "balancers", "10.5.0.1-10.5.0.9, 'fd00:5::1'")
 	n.service("theirs", "", "type: LoadBalancer, loadBalancerClass: example.com/other, ports: [{port: 80}]")
 	n.service("dual", "", ours+"ipFamilyPolicy: RequireDualStack")

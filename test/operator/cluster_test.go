@@ -50,6 +50,7 @@ func TestOperator(t *testing.T) {
 			})
 		}
 	})
+	t.Run("grants of Services", c.testGrants)
 	t.Run("readiness follows the agents", c.testReadiness)
 	t.Run("edge ids", c.testEdgeIDs)
 	t.Run("an agent writes only its own EdgeNode", c.testAgentPolicy)

@@ -30,6 +30,7 @@ rules:
 - apiGroups:
   - edgelb.io
   resources:
+  - edgegrants
   - edgenodes
   - edgepeers
   - edgepools

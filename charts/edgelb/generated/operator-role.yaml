@@ -52,6 +52,7 @@ rules:
 - apiGroups:
   - edgelb.io
   resources:
+  - edgegrants
   - edgenodes
   verbs:
   - create

@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/conntrack"
+	"github.com/edgelb/edgelb/edge/dataplane"
 	"github.com/edgelb/edgelb/edge/dataplane/iptables"
 	"github.com/edgelb/edgelb/edge/dataplane/nftables"
 	"github.com/edgelb/edgelb/edge/dataplane/routing"
@@ -58,31 +62,49 @@ func (c Conntrack) apply(log *slog.Logger, sysctls routing.Sysctls) {
 	}
 }
 
-// openBackend fails with the reason if the chosen back end cannot work. It never tries the other.
-func (n *Node) openBackend(ctx context.Context) error {
-	config := &n.config.Plan
-	switch config.Dataplane {
+// openStack fails with the reason if the chosen back end cannot work. It never tries the other.
+func (n *Node) openStack(ctx context.Context) (pinner dataplane.Pinner, err error) {
+	self := &n.config.Plan
+	config := dataplane.Config{
+		Log: n.log, Forwards: n.config.Sysctls.Forwards, Changed: n.failover.Wake, Restored: n.resyncFlows,
+		DropStale: conntrack.DropStale, PodsInUse: func() (map[netip.Addr]bool, error) { return replica.PodsInUse(self.Marks) },
+		Duration: n.metrics.programming, Failures: n.metrics.failures, Repairs: n.metrics.repairs,
+	}
+	removeOther := func(context.Context) error { return nftables.Cleanup() }
+	switch self.Dataplane {
 	case model.NFTables:
-		backend, err := nftables.New(ctx, n.log)
-		if err != nil {
-			return err
-		}
-		n.backend, n.pinner = backend, backend
-		n.setCapabilities(backend.Capabilities())
-		n.forwardAccept, err = iptables.NewForwardAccept(ctx, n.log, config.Families, config.Marks)
-		n.removeOtherBackend = func(ctx context.Context) error { return iptables.Cleanup(ctx, true) }
-		return err
+		var backend *nftables.Backend
+		backend, err = nftables.New(ctx, n.log)
+		config.Backend, pinner = backend, backend
+		removeOther = func(ctx context.Context) error { return iptables.Cleanup(ctx, true) }
 	case model.IPTables:
-		backend, err := iptables.New(ctx, n.log, config.Families)
+		config.Backend, err = iptables.New(ctx, n.log, self.Families)
+	default:
+		err = fmt.Errorf("unknown back end %q; use nftables or iptables", self.Dataplane)
+	}
+	if err != nil {
+		return nil, err
+	}
+	*self = n.withCapabilities(config.Backend.Capabilities())
+	if self.Dataplane == model.NFTables {
+		accept, err := iptables.NewForwardAccept(ctx, n.log, self.Families, self.Marks)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		n.backend = backend
-		n.setCapabilities(backend.Capabilities())
-		n.removeOtherBackend = func(context.Context) error { return nftables.Cleanup() }
+		config.Accept = accept.Ensure
+	}
+	config.TakeOver = func(ctx context.Context) error {
+		if err := removeOther(ctx); err != nil {
+			return fmt.Errorf("remove the other back end's rules: %w", err)
+		}
+		n.config.Conntrack.apply(n.log, n.config.Sysctls) // the rules have loaded conntrack by now
+		go debug.FreeOSMemory()                           // the first listing is the peak
 		return nil
 	}
-	return fmt.Errorf("unknown back end %q; use nftables or iptables", config.Dataplane)
+	n.router, err = routing.New(routing.Config{Node: self.Node, Families: self.Families, Marks: self.Marks, HashSeed: self.HashSeed, Sysctls: n.config.Sysctls})
+	config.Plan, config.Router = *self, n.router
+	n.stack = dataplane.NewStack(config)
+	return pinner, err
 }
 
 // CapabilitiesOf returns a back end's capabilities on a kernel that lacks nothing, for a plan that is made off the node.
@@ -93,9 +115,9 @@ func CapabilitiesOf(backend model.Dataplane) model.Capabilities {
 	return model.Capabilities{}
 }
 
-// setCapabilities adds to a back end's capabilities what follows from them, and what routing lacks.
-func (n *Node) setCapabilities(stated model.Capabilities) {
-	config := &n.config.Plan
+// withCapabilities adds to a back end's capabilities what follows from them, and what routing lacks.
+func (n *Node) withCapabilities(stated model.Capabilities) model.Config {
+	config := n.config.Plan
 	config.Capabilities = stated
 	config.Lacks.HashSeed = !n.config.Sysctls.HasHashSeed()
 	_, config.Lacks.EgressHook = config.Lacks.Of(model.IPv4, model.FeaturePins)
@@ -105,6 +127,7 @@ func (n *Node) setCapabilities(stated model.Capabilities) {
 	for _, gap := range config.Lacks.Features {
 		n.log.Warn("the kernel lacks a feature; going on without it", "feature", gap.Feature, "family", gap.Family, "needs", gap.Needs)
 	}
+	return config
 }
 
 // Cleanup removes all that edgelb has put on this node. The agent must not be running.

@@ -8,11 +8,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/advertise"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
-// scrapeWait bounds how long a scrape waits for the round in progress.
+// scrapeWait bounds how long a scrape waits for the planner, and for a write in progress.
 const scrapeWait = 5 * time.Second
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -29,6 +29,7 @@ var (
 
 	sessionUp     = describe("bgp_session_up", "Whether the BGP session is established.", "peer")
 	sessionRoutes = describe("bgp_routes", "Routes announced on the BGP session.", "peer")
+	withheld      = describe("prefixes_withheld", "Prefixes of the plan that this edge does not announce.", "reason")
 	bfdUp         = describe("bfd_session_up", "Whether the BFD session is up.", "peer")
 
 	nodeProgrammed   = describe("node_programmed", "Whether the kernel has all of the plan.")
@@ -106,6 +107,17 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			s.flag(bfdUp, session.BFD == "Up", session.Name)
 		}
 	}
+	if v := m.node.verdict.Load(); v != nil {
+		counts := map[advertise.Reason]float64{}
+		for _, reason := range v.Reasons {
+			counts[reason]++
+		}
+		for reason, count := range counts {
+			if !reason.Announces() {
+				s.gauge(withheld, count, string(reason))
+			}
+		}
+	}
 	failing := map[netip.AddrPort]bool{}
 	for check := range m.node.checker.Failing() {
 		failing[check.Target] = true // several services may check one endpoint
@@ -114,7 +126,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		s.flag(checkFailing, true, target.String())
 	}
 	if m.node.replicator != nil {
-		replication := m.node.replication()
+		replication := m.node.replicationStatus()
 		s.gauge(replicationLag, replication.Lag.Seconds())
 		s.gauge(replicationFlows, float64(replication.Flows+replication.Pins))
 		s.gauge(replicationPeers, float64(len(replication.Peers)))
@@ -131,25 +143,25 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-type serviceTraffic struct {
-	dataplane.Counters
-	announced, limited bool
-}
-
 func (m *metrics) collectServices(s samples) {
-	var traffic map[model.Owner]*serviceTraffic
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeWait)
+	defer cancel()
+	counts := make(chan map[model.Owner]int, 1)
+	m.node.Edit(func(c *Cluster) { counts <- c.EndpointCounts() })
+	traffic, err := m.node.stack.Traffic(ctx)
+	if err != nil {
+		m.node.log.Warn("could not read the services' counters", "error", err)
+	}
 	var endpoints map[model.Owner]int
-	done := make(chan struct{})
 	select {
-	case m.node.calls <- func() { traffic, endpoints = m.node.traffic(), m.node.cluster.EndpointCounts(); close(done) }:
-		<-done
-	case <-time.After(scrapeWait):
+	case endpoints = <-counts:
+	case <-ctx.Done():
 	}
 	for owner, t := range traffic {
 		labels := func(more ...string) []string {
 			return append([]string{owner.Namespace, owner.Name, owner.Kind.String()}, more...)
 		}
-		if t.announced {
+		if t.Announced {
 			s.counter(serviceConnections, t.Connections, labels()...)
 			s.counter(servicePackets, t.PacketsIn, labels("in")...)
 			s.counter(servicePackets, t.PacketsOut, labels("out")...)
@@ -159,36 +171,9 @@ func (m *metrics) collectServices(s samples) {
 		if count, known := endpoints[owner]; known {
 			s.gauge(serviceEndpoints, float64(count), labels()...)
 		}
-		if t.limited {
+		if t.Limited {
 			s.counter(serviceDrops, t.RateDrops, labels("rate")...)
 			s.counter(serviceDrops, t.ExcessDrops, labels("connections")...)
 		}
 	}
-}
-
-func (n *Node) traffic() map[model.Owner]*serviceTraffic {
-	ctx, cancel := context.WithTimeout(context.Background(), scrapeWait)
-	defer cancel()
-	counters, err := n.backend.Counters(ctx)
-	if err != nil {
-		n.log.Warn("could not read the services' counters", "error", err)
-	}
-	traffic := map[model.Owner]*serviceTraffic{}
-	for key, c := range counters {
-		frontend := n.cluster.Plan().Rules.Frontends[key]
-		if frontend == nil {
-			continue
-		}
-		t := traffic[frontend.Owner]
-		if t == nil {
-			t = &serviceTraffic{}
-			traffic[frontend.Owner] = t
-		}
-		t.announced, t.limited = t.announced || frontend.Announced, t.limited || frontend.Limits != model.Limits{}
-		t.Connections += c.Connections
-		t.PacketsIn, t.BytesIn = t.PacketsIn+c.PacketsIn, t.BytesIn+c.BytesIn
-		t.PacketsOut, t.BytesOut = t.PacketsOut+c.PacketsOut, t.BytesOut+c.BytesOut
-		t.RateDrops, t.ExcessDrops = t.RateDrops+c.RateDrops, t.ExcessDrops+c.ExcessDrops
-	}
-	return traffic
 }

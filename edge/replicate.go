@@ -8,26 +8,31 @@ import (
 	"github.com/edgelb/edgelb/edge/replica"
 )
 
-// replicate waits for the rules: a pin has nowhere to go before them.
-func (n *Node) replicate(change plan.Change) {
-	a := &n.announcer
-	a.replicationStale = a.replicationStale || change.Served || len(change.Addresses) > 0 || !slices.EqualFunc(a.keys, n.cluster.Keys, bytes.Equal)
-	if n.replicator == nil || !a.replicationStale || n.kernel.err != nil {
+// replicationFeed says whether the replicator has the plan.
+type replicationFeed struct {
+	stale bool
+	keys  [][]byte
+}
+
+func (r *reconciler) replicate(change plan.Change, mayStart bool) {
+	feed := &r.replication
+	feed.stale = feed.stale || change.Served || len(change.Addresses) > 0 || !slices.EqualFunc(feed.keys, r.cluster.Keys, bytes.Equal)
+	if r.replicator == nil || !feed.stale || !mayStart {
 		return
 	}
-	a.replicationStale, a.keys = false, n.cluster.Keys
+	feed.stale, feed.keys = false, r.cluster.Keys
 	var desired replica.Desired
-	if tunnel := n.cluster.Plan().Routes.Tunnel; tunnel != nil {
-		replication := n.cluster.Replication()
+	if tunnel := r.cluster.Plan().Routes.Tunnel; tunnel != nil {
+		replication := r.cluster.Replication()
 		desired = replica.Desired{
-			Address: tunnel.Address, Edge: tunnel.Edge, Edges: tunnel.Edges(), Feeders: replication.Feeders, Keys: a.keys,
+			Address: tunnel.Address, Edge: tunnel.Edge, Edges: tunnel.Edges(), Feeders: replication.Feeders, Keys: feed.keys,
 			Replicated: replication.Shared, Local: replication.OwnPod,
 		}
 		if replication.HostsAnyDirect() {
 			desired.Direct = replication.HostsDirect
 		}
 	}
-	n.replicator.Set(desired)
+	r.replicator.Set(desired)
 }
 
 func (n *Node) resyncFlows() {
@@ -36,7 +41,7 @@ func (n *Node) resyncFlows() {
 	}
 }
 
-func (n *Node) replication() replica.Status {
+func (n *Node) replicationStatus() replica.Status {
 	if n.replicator == nil {
 		return replica.Status{Synced: true}
 	}

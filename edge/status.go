@@ -2,6 +2,7 @@ package edge
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,17 +11,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edgelb/edgelb/edge/advertise"
 	"github.com/edgelb/edgelb/edge/announce/bgp"
+	"github.com/edgelb/edgelb/edge/dataplane"
 	"github.com/edgelb/edgelb/edge/hostcheck"
 	"github.com/edgelb/edgelb/edge/model"
-	"github.com/edgelb/edgelb/edge/plan"
 )
 
-// stuckAfter is how long a round may take before the agent counts as dead. It
-// is longer than writeTimeout, which ends every round that merely waits.
-const stuckAfter = writeTimeout + time.Minute
-
-var errStarting = errors.New("waiting for a complete view of the cluster, and for the first rules")
+// stuckAfter is how long a step may take before the agent counts as dead. It
+// is longer than the timeout that ends every write that merely waits.
+const stuckAfter = dataplane.WriteTimeout + time.Minute
 
 // Status is what a node reports. Its slices are never changed.
 type Status struct {
@@ -40,73 +40,71 @@ type Status struct {
 	Loaded       model.Revisions
 	Sessions     []bgp.SessionStatus
 	Unreachable  []model.NodeName
-	CutOff       bool
-	Drain        DrainState
+	Isolated     bool
+	Drain        advertise.DrainState
 	DrainMessage string
 	Problems     []model.Problem
 	Checks       []hostcheck.Result
 }
 
-type problemLists struct {
-	planned, healthPorts []model.Problem
-}
-
 // Statuses delivers the newest status after each change.
 func (n *Node) Statuses() <-chan Status { return n.statuses }
 
-func (n *Node) publish(change plan.Change) {
-	if change.Problems {
-		n.problems.planned = n.cluster.Problems()
-	}
-	slices.SortFunc(n.problems.healthPorts, func(a, b model.Problem) int { return a.Owner.Compare(b.Owner) })
-	status := Status{
-		Err:              n.kernel.err,
-		TunnelErr:        n.tunnelError(),
-		Edge:             n.isEdge(),
-		Joining:          n.isEdge() && !n.announcer.admitted,
-		Replicating:      n.replicator != nil,
-		ReplicationError: n.replication().LastError,
-		Programmed:       n.announcer.programmed,
-		Loaded:           n.loadedRevisions(change),
-		Sessions:         n.speaker.Status(),
-		Unreachable:      slices.Sorted(maps.Keys(n.prober.Dead())),
-		CutOff:           n.cutOff(),
-		Problems:         slices.Concat(n.problems.planned, n.problems.healthPorts),
-	}
-	if n.kernel.damaged {
-		status.Programmed = nil
-	}
-	status.Drain, status.DrainMessage = n.announcer.leaving.report()
-	if checks := n.checks.Load(); checks != nil {
-		status.Checks = *checks
-	}
-	if reflect.DeepEqual(&status, n.status.Load()) {
+// publish says nothing before the first write, so that a restart leaves the stored status as it is.
+func (r *reconciler) publish(ctx context.Context, now time.Time) {
+	v := r.verdict.Load()
+	if v == nil || errors.Is(v.dataplane.Err, dataplane.ErrStarting) {
 		return
 	}
-	n.status.Store(&status)
+	r.checkHost(ctx, now, v)
+	status := Status{
+		Err:              v.dataplane.Err,
+		TunnelErr:        r.tunnelError(),
+		Edge:             v.edge,
+		Joining:          v.Joining,
+		Replicating:      r.replicator != nil,
+		ReplicationError: v.replication.LastError,
+		Programmed:       v.Programmed,
+		Sessions:         v.network.Sessions,
+		Unreachable:      slices.Sorted(maps.Keys(r.prober.Dead())),
+		Isolated:         v.Isolated,
+		Drain:            v.Drain,
+		DrainMessage:     v.DrainMessage,
+		Problems:         slices.Concat(r.problems, r.portProblems),
+	}
+	if loaded := r.cluster.revisions.load(v.dataplane, r.problems); v.edge && v.dataplane.Generation >= r.roleSince {
+		status.Loaded = loaded
+	}
+	if checks := r.checks.Load(); checks != nil {
+		status.Checks = *checks
+	}
+	if reflect.DeepEqual(&status, r.status.Load()) {
+		return
+	}
+	r.status.Store(&status)
 	select {
-	case <-n.statuses:
+	case <-r.statuses:
 	default:
 	}
-	n.statuses <- status
+	r.statuses <- status
 }
 
-func (n *Node) tunnelError() error {
-	if k := &n.kernel; k.underlay.IsValid() && k.machine.UplinkMTU == 0 {
-		return fmt.Errorf("no device has the Node's address %s, so it carries no EdgeService; %w", k.underlay, model.Fix("check kubelet's --node-ip"))
+func (r *reconciler) tunnelError() error {
+	facts, underlay := r.last.Facts, r.last.Underlay
+	if underlay.IsValid() && facts.Machine.UplinkMTU == 0 {
+		return fmt.Errorf("no device has the Node's address %s, so it carries no EdgeService; %w", underlay, model.Fix("check kubelet's --node-ip"))
 	}
-	return cmp.Or(n.cannotTunnel(), n.cluster.MarkError())
+	return cmp.Or(r.cannotTunnel(facts, underlay), r.cluster.MarkError())
 }
 
 // cannotTunnel names the module that the tunnel lacks. Without rules in its family, its port would be open to all.
-func (n *Node) cannotTunnel() error {
-	k := &n.kernel
-	if gap, found := n.config.Plan.Lacks.Of(model.FamilyOf(k.underlay), model.FeatureFamily); found && k.underlay.IsValid() {
-		return fmt.Errorf("the node carries no EdgeService, since a tunnel from %s needs %s; %w", k.underlay, gap.Needs,
-			model.Fix("provide that and restart the agent"))
+func (r *reconciler) cannotTunnel(facts *dataplane.Facts, underlay netip.Addr) error {
+	const fix = model.Fix("provide that and restart the agent")
+	if gap, found := r.self.Lacks.Of(model.FamilyOf(underlay), model.FeatureFamily); found && underlay.IsValid() {
+		return fmt.Errorf("the node carries no EdgeService, since a tunnel from %s needs %s; %w", underlay, gap.Needs, fix)
 	}
-	if k.noDevices != nil {
-		return fmt.Errorf("the node carries no EdgeService, since %w; %w", k.noDevices, model.Fix("provide that and restart the agent"))
+	if facts.NoDevices != nil {
+		return fmt.Errorf("the node carries no EdgeService, since %w; %w", facts.NoDevices, fix)
 	}
 	return nil
 }
@@ -124,8 +122,8 @@ func (n *Node) Ready() error {
 
 // Alive returns an error only if a restart would help.
 func (n *Node) Alive() error {
-	if beat := n.lastBeat.Load(); beat != nil && time.Since(*beat) > stuckAfter {
-		return fmt.Errorf("stuck since %s", beat.Format(time.RFC3339))
+	if n.planning.Stuck(stuckAfter) || n.failover.Stuck(stuckAfter) || n.stack.Stuck(stuckAfter) {
+		return fmt.Errorf("stuck for over %s", stuckAfter)
 	}
 	return nil
 }

@@ -96,6 +96,13 @@ type EdgeNodeStatus struct {
 	// +optional
 	Announced []string `json:"announced,omitempty"`
 
+	// AnnouncedRanges are the prefixes other than host routes that this edge has announced
+	// in an established session, merged. Older agents do not report it.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8192
+	// +optional
+	AnnouncedRanges *[]string `json:"announcedRanges,omitempty"`
+
 	// Loaded stands for the edits of services that this edge has in its kernel:
 	// four bytes of hash for each, in base64. Older agents do not report it.
 	// +optional
@@ -113,7 +120,8 @@ type EdgeNodeStatus struct {
 	// +optional
 	Unreachable []string `json:"unreachable,omitempty"`
 
-	// CutOff says that this edge has withdrawn its routes because it cannot reach its workers.
+	// CutOff says that this edge is isolated: it reaches none of its workers. After two
+	// seconds it withdraws the routes that another edge has.
 	// +optional
 	CutOff bool `json:"cutOff,omitempty"`
 

@@ -338,6 +338,15 @@ func (in *EdgeNodeStatus) DeepCopyInto(out *EdgeNodeStatus) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.AnnouncedRanges != nil {
+		in, out := &in.AnnouncedRanges, &out.AnnouncedRanges
+		*out = new([]string)
+		if **in != nil {
+			in, out := *in, *out
+			*out = make([]string, len(*in))
+			copy(*out, *in)
+		}
+	}
 	if in.Loaded != nil {
 		in, out := &in.Loaded, &out.Loaded
 		*out = new(string)

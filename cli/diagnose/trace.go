@@ -104,7 +104,7 @@ func (t *tracer) traceEdge(n *node, address netip.Addr, pool string) (Edge, []Fi
 		return edge, nil
 	}
 	planner := t.planner(n)
-	planned := planner.Sessions(plan.Withdrawal{})
+	planned := planner.Sessions()
 	edge.Sessions = t.sessionsFor(n, planned, address)
 	var found []Finding
 	for _, session := range edge.Sessions {

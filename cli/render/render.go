@@ -196,7 +196,7 @@ func (r *Result) planNode(state *cluster.State, options Options) {
 	for line := range strings.Lines(routes) {
 		r.Node.Routes = append(r.Node.Routes, strings.TrimSpace(line))
 	}
-	for _, session := range planner.Sessions(plan.Withdrawal{}) {
+	for _, session := range planner.Sessions() {
 		if session.Blocked != nil {
 			r.warn("EdgePeer %s: %s", session.Name, session.Blocked)
 		}

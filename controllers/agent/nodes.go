@@ -7,11 +7,13 @@ import (
 	"sync"
 	"time"
 
+	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/edge"
+	"github.com/edgelb/edgelb/edge/advertise"
 	"github.com/edgelb/edgelb/edge/iprange"
 	"github.com/edgelb/edgelb/edge/model"
 )
@@ -37,7 +39,7 @@ type member struct {
 	node *model.Node
 	// edgeNode outlives the object, which the operator puts back as it was.
 	edgeNode v1alpha1.EdgeNode
-	report   edge.EdgeReport
+	report   advertise.EdgeReport
 	drain    bool
 	// deleted and demoted are the timers that end a grace.
 	deleted, demoted *time.Timer
@@ -73,6 +75,9 @@ func (v *nodeView) pass(name model.NodeName, m *member) {
 		node.ID, node.Drained = m.formerID, true
 	}
 	report := m.report
+	if node != nil && len(node.Addresses) > 0 {
+		report.HTTP = netip.AddrPortFrom(node.Addresses[0], uint16(m.edgeNode.Status.HTTPPort))
+	}
 	// The others will soon shut a deleted edge out, so it hands its traffic over.
 	report.Drain = m.drain || m.deleted != nil
 	v.node.Edit(func(c *edge.Cluster) {
@@ -143,18 +148,35 @@ func (v *nodeView) setEdgeNode(object *v1alpha1.EdgeNode) {
 		if status.Dataplane == "" {
 			return // made anew; its agent will report again
 		}
-		m.edgeNode.Status = v1alpha1.EdgeNodeStatus{Transport: status.Transport, Drain: status.Drain}
+		m.edgeNode.Status = v1alpha1.EdgeNodeStatus{Transport: status.Transport, Drain: status.Drain, HTTPPort: status.HTTPPort}
 		announced, _ := iprange.ParseSet(status.Announced)
-		m.report = edge.EdgeReport{
+		m.report = advertise.EdgeReport{
 			Withdrawn: status.Drain == v1alpha1.DrainDrained || status.Drain == v1alpha1.DrainBlocked,
-			CutOff:    status.CutOff,
+			Isolated:  status.CutOff,
 			Announced: announced,
-			HasRoutes: slices.ContainsFunc(status.Sessions, func(s v1alpha1.Session) bool { return s.State == v1alpha1.SessionEstablished && s.Routes > 0 }),
+			Ranges:    announcedRanges(status),
 		}
 		for _, name := range status.Unreachable {
 			m.report.Unreachable = append(m.report.Unreachable, model.NodeName(name))
 		}
 	})
+}
+
+// announcedRanges takes an older agent, which does not list its ranges, to announce all of them if it has any route.
+func announcedRanges(status *v1alpha1.EdgeNodeStatus) *netipx.IPSet {
+	var listed []string
+	if status.AnnouncedRanges != nil {
+		listed = *status.AnnouncedRanges
+	} else if slices.ContainsFunc(status.Sessions, func(s v1alpha1.Session) bool { return s.State == v1alpha1.SessionEstablished && s.Routes > 0 }) {
+		listed = []string{"0.0.0.0/0", "::/0"}
+	}
+	var ranges netipx.IPSetBuilder
+	for _, text := range listed {
+		prefix, _ := netip.ParsePrefix(text) // one that is invalid is left out
+		ranges.AddPrefix(prefix)
+	}
+	set, _ := ranges.IPSet()
+	return set
 }
 
 func (v *nodeView) demote(name model.NodeName, m *member, id model.EdgeID) {

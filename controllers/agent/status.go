@@ -26,9 +26,9 @@ const (
 // apiStatus returns the status to store. The conditions are those stored now, for their times.
 func apiStatus(identity v1alpha1.EdgeNodeStatus, node edge.Status, conditions []metav1.Condition) v1alpha1.EdgeNodeStatus {
 	status := identity
-	status.CutOff, status.Drain, status.DrainMessage = node.CutOff, v1alpha1.DrainState(node.Drain), node.DrainMessage
+	status.CutOff, status.Drain, status.DrainMessage = node.Isolated, v1alpha1.DrainState(node.Drain), node.DrainMessage
 
-	var routed netipx.IPSetBuilder
+	var routed, ranges netipx.IPSetBuilder
 	for _, session := range first(node.Sessions, v1alpha1.MaxSessions) {
 		stored := v1alpha1.Session{
 			Peer: session.Name, State: string(session.State), Since: metav1.NewTime(session.Since).Rfc3339Copy(),
@@ -42,6 +42,9 @@ func apiStatus(identity v1alpha1.EdgeNodeStatus, node edge.Status, conditions []
 			if session.State.Established() {
 				routed.AddPrefix(prefix)
 			}
+			if session.State.Established() && !prefix.IsSingleIP() {
+				ranges.AddPrefix(prefix)
+			}
 		}
 	}
 	routes, _ := routed.IPSet()
@@ -50,6 +53,12 @@ func apiStatus(identity v1alpha1.EdgeNodeStatus, node edge.Status, conditions []
 	status.Announced = first(iprange.Format(announced), v1alpha1.MaxAddressRanges)
 	if node.Edge {
 		status.Loaded = new(node.Loaded.String())
+		merged, _ := ranges.IPSet()
+		listed := []string{}
+		for _, prefix := range first(merged.Prefixes(), v1alpha1.MaxAddressRanges) {
+			listed = append(listed, prefix.String())
+		}
+		status.AnnouncedRanges = &listed
 	}
 
 	for _, name := range first(node.Unreachable, v1alpha1.MaxUnreachable) {

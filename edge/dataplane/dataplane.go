@@ -1,8 +1,10 @@
-// Package dataplane is the seam between the agent and its two back ends.
+// Package dataplane keeps the kernel equal to the plan. Its Stack orders the writes
+// of a Router and a Backend, retries them, repairs drift and says what is programmed.
 package dataplane
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/edgelb/edgelb/edge/model"
@@ -24,18 +26,25 @@ type Backend interface {
 	// Drifted reports whether someone else may have altered the rules. It is
 	// called every second and must be cheap.
 	Drifted(ctx context.Context) (bool, error)
-	// Counters returns the counters of announced and of limited frontends.
-	Counters(ctx context.Context) (map[plan.FrontendKey]Counters, error)
+	// Lost is asked after a failed write. It reports whether rules that were written, and are still wanted, are gone.
+	Lost(ctx context.Context) (bool, error)
+	// Counters reads those of announced and of limited frontends. It alone may be called beside the others.
+	Counters(ctx context.Context, frontends []plan.FrontendKey) (map[plan.FrontendKey]Counters, error)
 	// Close leaves the rules in the kernel.
 	Close() error
 }
 
-// Counters count a frontend's traffic since its rules were made.
-type Counters struct {
-	Connections            uint64
-	PacketsIn, BytesIn     uint64
-	PacketsOut, BytesOut   uint64
-	RateDrops, ExcessDrops uint64
+// Router keeps devices and routes equal to a plan. See routing.Router.
+type Router interface {
+	Machine(underlay netip.Addr) (model.Machine, error)
+	Sync(routes *plan.Routes) (changed bool, err error)
+	Apply(routes *plan.Routes, addresses []netip.Addr) error
+	Prune(routes *plan.Routes) error
+	Lingering() []netip.Addr
+	Collect(idle map[netip.Addr]bool) error
+	Drifted() bool
+	Lost(routes *plan.Routes) (bool, error)
+	IPv6Error() string
 }
 
 // PinLifetime is how long a pin lasts unless it is renewed.

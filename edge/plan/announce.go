@@ -8,20 +8,11 @@ import (
 	"github.com/edgelb/edgelb/edge/model"
 )
 
-// Withdrawal holds routes back. The zero value holds back nothing.
-type Withdrawal struct {
-	// Shutdown adds GracefulShutdown to every route.
-	Shutdown bool
-	// Leave, if set, says whether another edge announces a prefix. Those are
-	// withdrawn, but for a range with an address that only this edge serves.
-	Leave func(netip.Prefix) bool
-}
-
 func (p *Planner) ownBGPPeers() []*model.BGPPeer {
 	var own []*model.BGPPeer
 	for _, name := range slices.Sorted(maps.Keys(p.bgpPeers)) {
-		if router := p.bgpPeers[name]; router.Nodes.Matches(p.self().Labels) {
-			own = append(own, router)
+		if peer := p.bgpPeers[name]; peer.Nodes.Matches(p.self().Labels) {
+			own = append(own, peer)
 		}
 	}
 	return own
@@ -39,44 +30,41 @@ func (p *Planner) Served() []netip.Addr {
 	return addresses
 }
 
-// Sessions returns this edge's BGP sessions, with their routes.
-func (p *Planner) Sessions(withdrawal Withdrawal) []model.Session {
+// Sessions returns this edge's BGP sessions, with all the routes that it could announce.
+func (p *Planner) Sessions() []model.Session {
 	if !p.site.edge {
 		return nil
 	}
 	addresses := p.Served()
-	if withdrawal.Leave != nil {
-		addresses = slices.DeleteFunc(addresses, func(a netip.Addr) bool { return withdrawal.Leave(HostPrefix(a)) })
-	}
 	var sessions []model.Session
-	for _, router := range p.ownBGPPeers() {
+	for _, peer := range p.ownBGPPeers() {
 		routes := routeSet{}
-		p.addHostRoutes(routes, router, addresses)
+		p.addHostRoutes(routes, peer, addresses)
 		for _, pool := range p.pools {
 			for _, advertisement := range pool.Advertisements {
-				if advertisement.Ranges && pool.Nodes.Matches(p.self().Labels) && p.applies(advertisement, router) {
-					routes.addRanges(p.withoutVital(pool.Ranges), advertisement, addresses, withdrawal)
+				if advertisement.Ranges && pool.Nodes.Matches(p.self().Labels) && p.applies(advertisement, peer) {
+					routes.addRanges(p.withoutVital(pool.Ranges), advertisement)
 				}
 			}
 		}
-		if router.ServiceRanges != nil {
-			routes.addRanges(p.serviceRanges, *router.ServiceRanges, nil, withdrawal)
+		if peer.ServiceRanges != nil {
+			routes.addRanges(p.serviceRanges, *peer.ServiceRanges)
 		}
-		sessions = append(sessions, model.Session{SessionConfig: router.SessionConfig, Routes: routes.sorted(withdrawal.Shutdown)})
+		sessions = append(sessions, model.Session{SessionConfig: peer.SessionConfig, Routes: routes.sorted()})
 	}
 	return sessions
 }
 
-func (p *Planner) applies(advertisement model.Advertisement, router *model.BGPPeer) bool {
-	return advertisement.Nodes.Matches(p.self().Labels) && advertisement.Peers.Matches(router.Labels)
+func (p *Planner) applies(advertisement model.Advertisement, peer *model.BGPPeer) bool {
+	return advertisement.Nodes.Matches(p.self().Labels) && advertisement.Peers.Matches(peer.Labels)
 }
 
-func (p *Planner) addHostRoutes(routes routeSet, router *model.BGPPeer, addresses []netip.Addr) {
+func (p *Planner) addHostRoutes(routes routeSet, peer *model.BGPPeer, addresses []netip.Addr) {
 	for _, address := range addresses {
 		uses := p.index.served[address]
 		pods := 0
 		for _, use := range uses {
-			if router.LinkBandwidth && use.ownPodsOnly {
+			if peer.LinkBandwidth && use.ownPodsOnly {
 				pods = max(pods, use.pods)
 			}
 		}
@@ -84,7 +72,7 @@ func (p *Planner) addHostRoutes(routes routeSet, router *model.BGPPeer, addresse
 		// An address that its pool has shrunk away from is in no range, nor is one that leads to the API server.
 		orphan := !covers(pool.Ranges, address) || slices.ContainsFunc(p.vital.dialled, func(to netip.AddrPort) bool { return to.Addr() == address })
 		for _, advertisement := range pool.Advertisements {
-			if (!advertisement.Ranges || orphan) && p.applies(advertisement, router) {
+			if (!advertisement.Ranges || orphan) && p.applies(advertisement, peer) {
 				routes.add(HostPrefix(address), advertisement).Pods = uint32(pods)
 			}
 		}
@@ -107,20 +95,15 @@ func (s routeSet) add(prefix netip.Prefix, advertisement model.Advertisement) *m
 	return route
 }
 
-func (s routeSet) addRanges(ranges []netip.Prefix, advertisement model.Advertisement, kept []netip.Addr, withdrawal Withdrawal) {
+func (s routeSet) addRanges(ranges []netip.Prefix, advertisement model.Advertisement) {
 	for _, prefix := range ranges {
-		if withdrawal.Leave == nil || !withdrawal.Leave(prefix) || slices.ContainsFunc(kept, prefix.Contains) {
-			s.add(prefix, advertisement)
-		}
+		s.add(prefix, advertisement)
 	}
 }
 
-func (s routeSet) sorted(shutdown bool) []model.Route {
+func (s routeSet) sorted() []model.Route {
 	routes := make([]model.Route, 0, len(s))
 	for _, route := range s {
-		if shutdown {
-			route.Communities = append(route.Communities, model.GracefulShutdown)
-		}
 		slices.SortFunc(route.Communities, model.Community.Compare)
 		route.Communities = slices.Compact(route.Communities)
 		routes = append(routes, *route)

@@ -10,10 +10,10 @@ import (
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
-func routes(p *plan.Planner, withdrawal plan.Withdrawal) string {
+func routes(p *plan.Planner) string {
 	p.Update()
 	var all []string
-	for _, session := range p.Sessions(withdrawal) {
+	for _, session := range p.Sessions() {
 		for _, route := range session.Routes {
 			text := route.Prefix.String()
 			for _, community := range route.Communities {
@@ -54,7 +54,7 @@ func TestAdvertisements(t *testing.T) {
 		setBackend(p, "web", ready("worker1", 1))
 		p.SetEdgeService(webOwner, edgeService())
 		p.SetPool("public", row.pool)
-		expect(t, title, routes(p, plan.Withdrawal{}), row.want)
+		expect(t, title, routes(p), row.want)
 	}
 }
 
@@ -74,16 +74,6 @@ func TestAnAddressIsAnnouncedOnlyWithAnEndpoint(t *testing.T) {
 		p := newPlanner("edge1")
 		setBackend(p, "web", row.endpoints...)
 		p.SetEdgeService(webOwner, edgeService(func(s *model.EdgeService) { s.OwnPodsOnly = row.ownPodsOnly }))
-		expect(t, title, routes(p, plan.Withdrawal{}), row.want)
+		expect(t, title, routes(p), row.want)
 	}
-}
-
-func TestWithdrawal(t *testing.T) {
-	p := newPlanner("edge1")
-	setBackend(p, "web", ready("worker1", 1))
-	p.SetEdgeService(webOwner, edgeService())
-	p.SetPool("public", &model.Pool{Ranges: []netip.Prefix{prefix("203.0.113.0/24")}, Advertisements: []model.Advertisement{{Ranges: true}}})
-	expect(t, "the warning", routes(p, plan.Withdrawal{Shutdown: true}), "203.0.113.0/24 65535:0")
-	expect(t, "others serve all", routes(p, plan.Withdrawal{Leave: func(netip.Prefix) bool { return true }}), "")
-	expect(t, "others lack an address of the range", routes(p, plan.Withdrawal{Leave: func(p netip.Prefix) bool { return !p.IsSingleIP() }}), "203.0.113.0/24")
 }

@@ -56,10 +56,8 @@ func (t *Tunnel) Carries(family model.Family) bool {
 }
 
 // SetIPv6Error records why IPv6 could not be set up between the nodes, or with "" that it could.
-func (p *Planner) SetIPv6Error(cause string) (changed bool) {
-	changed = cause != p.ipv6Error
-	p.ipv6Error, p.hostStale = cause, p.hostStale || changed
-	return changed
+func (p *Planner) SetIPv6Error(cause string) {
+	p.ipv6Error, p.hostStale = cause, p.hostStale || cause != p.ipv6Error
 }
 
 // tunnelLacks says why a family cannot cross this node's tunnel, or returns nil.

@@ -92,7 +92,6 @@ func New(config model.Config) *Planner {
 		nodes:        map[model.NodeName]*model.Node{},
 		pools:        map[string]*model.Pool{},
 		bgpPeers:     map[string]*model.BGPPeer{},
-		refused:      map[ServiceAddress]string{},
 		stale:        map[model.Owner]struct{}{},
 		hostStale:    true,
 		outcomes:     map[model.Owner]*outcome{},

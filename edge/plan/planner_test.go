@@ -79,7 +79,7 @@ func summary(p *plan.Planner) string {
 	p.Update()
 	checks := p.Checks()
 	slices.SortFunc(checks, func(a, b model.Check) int { return a.Target.Compare(b.Target) })
-	return fmt.Sprintln(routes(p, plan.Withdrawal{}), p.Problems(), p.Probes(), checks, p.EndpointCounts())
+	return fmt.Sprintln(routes(p), p.Problems(), p.Probes(), checks, p.EndpointCounts())
 }
 
 // Any history ends in the plan of a fresh start, whatever order that reads the

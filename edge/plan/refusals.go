@@ -14,25 +14,15 @@ type ServiceAddress struct {
 	Address netip.Addr
 }
 
-// SetRefused records what the kernel said when it refused the rules for an address, or with "" that it takes them.
-func (p *Planner) SetRefused(use ServiceAddress, cause string) {
-	p.refused[use], p.stale[use.Owner] = cause, struct{}{}
-	if cause == "" {
-		delete(p.refused, use)
-	}
-}
-
-// Wanted returns the frontends that a refused address would have.
-func (p *Planner) Wanted(use ServiceAddress) map[FrontendKey]*Frontend {
-	wanted := map[FrontendKey]*Frontend{}
-	if planned := p.outcomes[use.Owner]; planned != nil {
-		for _, c := range slices.SortedFunc(slices.Values(planned.claims), claim.compare) {
-			if c.Address == use.Address && wanted[c.FrontendKey] == nil {
-				wanted[c.FrontendKey] = c.Frontend
-			}
+// SetRefused records the addresses whose rules the kernel refuses, and what it said. Their
+// frontends stay in the plan, for the data plane to try again.
+func (p *Planner) SetRefused(refused map[ServiceAddress]string) {
+	for _, uses := range []map[ServiceAddress]string{p.refused, refused} {
+		for use := range uses {
+			p.stale[use.Owner] = struct{}{}
 		}
 	}
-	return wanted
+	p.refused = refused
 }
 
 // refuse takes out of an outcome what this node cannot or must not do. An
@@ -40,6 +30,7 @@ func (p *Planner) Wanted(use ServiceAddress) map[FrontendKey]*Frontend {
 func (p *Planner) refuse(result *outcome) {
 	node := p.config.Node
 	shut, withheld := map[netip.Addr]bool{}, map[netip.Addr]bool{}
+	refused := false
 	for _, c := range result.claims {
 		if use := p.vitalUse(c); use != "" {
 			result.report(model.ReasonAddressInUse, true, "%s is %s, so node %s has no rules for it; %s", c.Address, use, node, model.Fix("use another address"))
@@ -56,10 +47,10 @@ func (p *Planner) refuse(result *outcome) {
 		}
 		if cause := p.refused[ServiceAddress{result.owner, c.Address}]; cause != "" {
 			result.report(model.ReasonRefused, true, "node %s does not serve %s, because its kernel refuses the rules: %s", node, c.Address, cause)
-			withheld[c.Address] = true
+			refused = true
 		}
 	}
-	if len(shut)+len(withheld) == 0 {
+	if len(shut)+len(withheld) == 0 && !refused {
 		return
 	}
 	for _, c := range result.claims {
@@ -74,7 +65,9 @@ func (p *Planner) refuse(result *outcome) {
 	for i, c := range result.claims {
 		result.claims[i].withheld = c.withheld || withheld[c.Address]
 	}
-	result.withdraw(func(address netip.Addr) bool { return shut[address] || withheld[address] })
+	result.withdraw(func(address netip.Addr) bool {
+		return shut[address] || withheld[address] || p.refused[ServiceAddress{result.owner, address}] != ""
+	})
 }
 
 // shutOutsidersOut leaves a frontend to the node's pods, and its pods to the other edges.

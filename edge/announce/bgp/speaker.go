@@ -61,6 +61,8 @@ type SessionStatus struct {
 	Since time.Time
 	// Routes have been sent to the router. The slice is sorted and must not be changed.
 	Routes []netip.Prefix
+	// Uncarried are the families whose routes an established session cannot send.
+	Uncarried []model.Family
 	// LastError says why the session is down, or what an established one lacks.
 	LastError string
 	Fix       model.Fix

@@ -51,15 +51,23 @@ func addShortfalls(sessions []SessionStatus, shortfalls []shortfall) {
 		}
 	}
 	for i, short := range shortfalls {
+		s := &sessions[i]
+		if !s.State.Established() {
+			continue
+		}
+		if short.v4 != "" {
+			s.Uncarried = append(s.Uncarried, model.IPv4)
+		}
+		if short.v6 != "" {
+			s.Uncarried = append(s.Uncarried, model.IPv6)
+		}
 		if carried4 {
 			short.v4 = ""
 		}
 		if carried6 {
 			short.v6 = ""
 		}
-		if s := &sessions[i]; s.State.Established() {
-			s.LastError = cmp.Or(s.LastError, short.v4, short.v6, short.route)
-		}
+		s.LastError = cmp.Or(s.LastError, short.v4, short.v6, short.route)
 	}
 }
 

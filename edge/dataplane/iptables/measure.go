@@ -3,6 +3,7 @@ package iptables
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -64,10 +65,10 @@ func openAbove(family model.Family, open uint32) string {
 }
 
 // Counters returns the counters of announced and of limited frontends.
-func (b *Backend) Counters(ctx context.Context) (map[plan.FrontendKey]dataplane.Counters, error) {
+func (b *Backend) Counters(ctx context.Context, frontends []plan.FrontendKey) (map[plan.FrontendKey]dataplane.Counters, error) {
 	all := map[plan.FrontendKey]dataplane.Counters{}
 	for _, s := range b.stacks {
-		if s.wanted == nil || len(s.wanted.measured) == 0 {
+		if !slices.ContainsFunc(frontends, func(key plan.FrontendKey) bool { return model.FamilyOf(key.Address) == s.programs.family }) {
 			continue
 		}
 		// iptables-nft-save would fetch every table, even when asked for one.
@@ -76,10 +77,12 @@ func (b *Backend) Counters(ctx context.Context) (map[plan.FrontendKey]dataplane.
 			return nil, err
 		}
 		byChain := countersByChain(listed)
-		for key := range s.wanted.measured {
-			counters, limits := byChain[frontendChain(countTag, key)], byChain[frontendChain(limitTag, key)]
-			counters.RateDrops, counters.ExcessDrops = limits.RateDrops, limits.ExcessDrops
-			all[key] = counters
+		for _, key := range frontends {
+			if counters, found := byChain[frontendChain(countTag, key)]; found {
+				limits := byChain[frontendChain(limitTag, key)]
+				counters.RateDrops, counters.ExcessDrops = limits.RateDrops, limits.ExcessDrops
+				all[key] = counters
+			}
 		}
 	}
 	return all, nil

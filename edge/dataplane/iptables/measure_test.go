@@ -58,7 +58,7 @@ func TestLimitsSpanAServicesPortsAndCountersOutliveAChange(t *testing.T) {
 				must(pod.WriteToUDP([]byte("longer pong"), client))(t)
 				must(0, backend.Apply(t.Context(), rules, replace(rules, frontend(53, endpoint, endpoint))))(t)
 
-				counters := must(backend.Counters(t.Context()))(t)
+				counters := must(backend.Counters(t.Context(), []plan.FrontendKey{first.FrontendKey, second.FrontendKey}))(t)
 				want := dataplane.Counters{Connections: 1, PacketsIn: 1, BytesIn: 32, PacketsOut: 1, BytesOut: 39}
 				if counters[first.FrontendKey] != want || counters[second.FrontendKey] != test.wantDrops {
 					t.Errorf("got %+v, want %+v and %+v", counters, want, test.wantDrops)

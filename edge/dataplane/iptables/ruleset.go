@@ -97,20 +97,18 @@ type ruleset struct {
 	scope  scope
 	chains chainSet
 	// sharers counts a chain's owners beyond the first. Shared chains are named for their content.
-	sharers  map[chainID]int
-	trees    map[*treeKind]*tree
-	host     *share
-	measured map[plan.FrontendKey]struct{}
+	sharers map[chainID]int
+	trees   map[*treeKind]*tree
+	host    *share
 }
 
 func newRuleset(rules *plan.Rules, family model.Family) *ruleset {
 	r := &ruleset{
-		scope:    scopeOf(&rules.Host, family),
-		chains:   chainSet{bodies: map[chainID]string{}},
-		sharers:  map[chainID]int{},
-		trees:    map[*treeKind]*tree{},
-		host:     hostShare(&rules.Host, family),
-		measured: map[plan.FrontendKey]struct{}{},
+		scope:   scopeOf(&rules.Host, family),
+		chains:  chainSet{bodies: map[chainID]string{}},
+		sharers: map[chainID]int{},
+		trees:   map[*treeKind]*tree{},
+		host:    hostShare(&rules.Host, family),
 	}
 	for _, kind := range treeKinds {
 		r.trees[kind] = newTree(kind, family)
@@ -145,13 +143,9 @@ func (r *ruleset) apply(rules *plan.Rules, change plan.RulesChange) edit {
 func (r *ruleset) replace(old, now *plan.Frontend) {
 	if old != nil && model.FamilyOf(old.Address) == r.scope.family {
 		r.remove(frontendShare(old, r.scope))
-		delete(r.measured, old.FrontendKey)
 	}
 	if now != nil && model.FamilyOf(now.Address) == r.scope.family {
 		r.add(frontendShare(now, r.scope))
-		if isMeasured(now) {
-			r.measured[now.FrontendKey] = struct{}{}
-		}
 	}
 }
 

@@ -28,6 +28,7 @@ type Backend struct {
 	ruleset *ruleset
 	gaps    model.KernelGaps
 	pinning atomic.Bool
+	written map[model.Family]essentials
 }
 
 // New fails, with the reason, on a node that cannot run the back end. It leaves nothing behind.
@@ -178,6 +179,7 @@ func (b *Backend) finish(ctx context.Context, host *plan.Host) (wrote bool, err 
 		t.elementChanges() // the base has the same elements as before
 		t.shrink(tx)
 	}
+	b.noteWritten()
 	b.pinning.Store(b.ruleset.egress.has(reportedPins))
 	return wrote || tx.NumOperations() > 0, b.run(ctx, tx)
 }
@@ -196,12 +198,14 @@ func (b *Backend) run(ctx context.Context, tx *knftables.Transaction) error {
 func (b *Backend) Drifted(context.Context) (bool, error) { return b.watcher.drifted(), nil }
 
 // Counters implements dataplane.Backend.
-func (b *Backend) Counters(context.Context) (map[plan.FrontendKey]dataplane.Counters, error) {
-	all := map[plan.FrontendKey]dataplane.Counters{}
-	if b.ruleset == nil {
-		return all, nil
+func (b *Backend) Counters(context.Context, []plan.FrontendKey) (map[plan.FrontendKey]dataplane.Counters, error) {
+	kernel, err := openSocket()
+	if err != nil {
+		return nil, err
 	}
-	for family, t := range b.ruleset.byFamily {
+	defer kernel.close()
+	all := map[plan.FrontendKey]dataplane.Counters{}
+	for family, protocol := range map[model.Family]uint8{model.IPv4: unix.NFPROTO_IPV4, model.IPv6: unix.NFPROTO_IPV6} {
 		d := dialects[family]
 		for set, store := range map[portSet]func(*dataplane.Counters, dumpedElement){
 			d.connections: func(c *dataplane.Counters, e dumpedElement) { c.Connections = e.packets },
@@ -211,16 +215,13 @@ func (b *Backend) Counters(context.Context) (map[plan.FrontendKey]dataplane.Coun
 			d.excessDrops: func(c *dataplane.Counters, e dumpedElement) { c.ExcessDrops = e.packets },
 		} {
 			for _, half := range []*setSpec{set.single, set.ranged} {
-				if !t.has(half) {
-					continue
-				}
-				err := b.kernel.dumpElements(t.protocol, half, func(e dumpedElement) {
+				err := kernel.dumpElements(protocol, half, func(e dumpedElement) {
 					key := frontendKeyOf(d.address, e.key)
 					counters := all[key]
 					store(&counters, e)
 					all[key] = counters
 				})
-				if err != nil {
+				if err != nil && !errors.Is(err, unix.ENOENT) { // a set exists only while a service uses it
 					return nil, fmt.Errorf("read %s: %w", half.name, err)
 				}
 			}

@@ -62,7 +62,7 @@ func (r *Router) syncLoopIn(wanted bool, attrs netlink.LinkAttrs) error {
 	}
 	found, err := r.kernel.LinkByName(model.LoopIn)
 	if err != nil {
-		// Someone renamed or moved it. The pair is made anew in the next round.
+		// Someone renamed or moved it. The pair is made anew at the next Sync.
 		return errors.Join(fmt.Errorf("find %s: %w", model.LoopIn, err), r.deleteDevice(model.LoopOut))
 	}
 	return r.configure(found, &attrs)

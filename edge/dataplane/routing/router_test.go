@@ -129,7 +129,7 @@ func TestRouter(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, inUse := range []bool{true, false} {
-			err := r.Collect(map[netip.Addr]bool{stray: inUse})
+			err := r.Collect(map[netip.Addr]bool{stray: !inUse})
 			if routed := strings.Contains(shell(t, "ip route show table 8400"), stray.String()); err != nil || routed != inUse {
 				t.Errorf("in use %t: routed %t, error %v", inUse, routed, err)
 			}

@@ -90,7 +90,7 @@ func everything(family model.Family) netip.Prefix {
 	return netip.PrefixFrom(netip.IPv6Unspecified(), 0)
 }
 
-// hopTo uses the peer's own device unless another is named.
+// hopTo uses the remote node's own device unless another is named.
 func (r *Router) hopTo(tunnel *plan.Tunnel, node model.NodeName, family model.Family, device string) (hop, bool) {
 	address := selfGateways[family]
 	if node != r.Node {

@@ -140,14 +140,19 @@ func (r *Router) Prune(routes *plan.Routes) error {
 	return err
 }
 
-// Lingering reports whether Collect has work.
-func (r *Router) Lingering() bool { return len(r.unwanted) > 0 }
+// Lingering returns the pods whose routes Prune has left.
+func (r *Router) Lingering() (pods []netip.Addr) {
+	for key := range r.unwanted {
+		pods = append(pods, key.prefix.Addr())
+	}
+	return pods
+}
 
-// Collect removes the routes that Prune left, but for those to pods in use.
-func (r *Router) Collect(inUse map[netip.Addr]bool) error {
+// Collect removes the lingering routes to the given pods.
+func (r *Router) Collect(idle map[netip.Addr]bool) error {
 	var err error
 	for key := range r.unwanted {
-		if !inUse[key.prefix.Addr()] {
+		if idle[key.prefix.Addr()] {
 			err = errors.Join(err, r.deleteRoute(key))
 		}
 	}

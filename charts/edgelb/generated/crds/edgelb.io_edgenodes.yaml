@@ -102,6 +102,15 @@ spec:
                 maxItems: 8192
                 type: array
                 x-kubernetes-list-type: atomic
+              announcedRanges:
+                description: |-
+                  AnnouncedRanges are the prefixes other than host routes that this edge has announced
+                  in an established session, merged. Older agents do not report it.
+                items:
+                  type: string
+                maxItems: 8192
+                type: array
+                x-kubernetes-list-type: atomic
               checks:
                 description: Checks are the agent's findings about the host. A name
                   may occur more than once.
@@ -204,8 +213,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               cutOff:
-                description: CutOff says that this edge has withdrawn its routes because
-                  it cannot reach its workers.
+                description: |-
+                  CutOff says that this edge is isolated: it reaches none of its workers. After two
+                  seconds it withdraws the routes that another edge has.
                 type: boolean
               dataplane:
                 description: 'Dataplane is the back end: nftables or iptables.'

@@ -1,0 +1,75 @@
+package edge
+
+import (
+	"context"
+	"time"
+
+	"github.com/edgelb/edgelb/edge/advertise"
+	"github.com/edgelb/edgelb/edge/announce"
+	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/replica"
+)
+
+// view is what failover needs of the plan. It is never changed once stored.
+type view struct {
+	offer *advertise.Offer
+	edges map[model.NodeName]advertise.EdgeReport
+	// liveness lacks Silent.
+	liveness advertise.Liveness
+	// replicatesAsEdge is set once replication has been told that this node is an edge.
+	replicatesAsEdge bool
+}
+
+// verdict is a decision, with what it was made of.
+type verdict struct {
+	advertise.Decision
+	edge        bool
+	dataplane   dataplane.State
+	network     announce.Status
+	replication replica.Status
+}
+
+// failover decides what is announced. It calls nothing that can block.
+type failover struct {
+	*Node
+	state  advertise.State
+	routes *advertise.Routes
+}
+
+func (f *failover) step(_ context.Context, now time.Time, _ bool) time.Duration {
+	view := f.view.Load()
+	if view == nil {
+		return 0
+	}
+	v := verdict{edge: view.offer.Edge, dataplane: f.stack.State(), network: f.announcer.Status(), replication: f.replicationStatus()}
+	in := advertise.Input{
+		Now: now, Self: f.config.Plan.Node, DrainDelay: f.config.DrainDelay, Offer: view.offer, Dataplane: v.dataplane,
+		Synced: view.replicatesAsEdge && v.replication.Synced, Shares: f.replicator != nil && len(view.edges) > 1,
+		Edges: view.edges, LiveAgents: v.replication.Peers, Liveness: view.liveness, Network: v.network.Network(),
+	}
+	in.Liveness.Silent = f.prober.Dead()
+	if f.replicator == nil {
+		failing := f.agents.Failing()
+		for name, edge := range view.edges {
+			if !failing[agentCheck(edge)] {
+				in.LiveAgents = append(in.LiveAgents, name)
+			}
+		}
+	}
+	if f.state, v.Decision = advertise.Decide(f.state, in); v.Resync {
+		f.resyncFlows()
+	}
+	if v.Routes != f.routes {
+		f.routes = v.Routes
+		f.announcer.Set(v.Routes)
+	}
+	f.verdict.Store(&v)
+	f.planning.Wake()
+	return 0
+}
+
+// agentCheck shows that an edge's agent runs, where there is no replication session to show it.
+func agentCheck(edge advertise.EdgeReport) model.Check {
+	return model.Check{Target: edge.HTTP, HTTPPath: "/livez", Interval: time.Second, FailureThreshold: 2}
+}

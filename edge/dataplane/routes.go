@@ -104,6 +104,9 @@ func (w *routeWriter) write() (repaired bool) {
 	} else {
 		err = w.Router.Apply(&w.wanted, addresses)
 	}
+	if err == nil {
+		err = w.Router.Collect(w.reused())
+	}
 	w.learn(func(facts *Facts) {
 		facts.IPv6Error = w.Router.IPv6Error()
 		if missing, ok := errors.AsType[routing.ModuleError](err); ok {
@@ -113,6 +116,28 @@ func (w *routeWriter) write() (repaired bool) {
 	w.pruned = 0
 	w.record(err, w.lost)
 	return repaired
+}
+
+// reused returns the former endpoints whose address is an endpoint's again. A route
+// that lingers would lead to the old node, and the new flows would keep it there.
+func (w *routeWriter) reused() map[netip.Addr]bool {
+	reused := map[netip.Addr]bool{}
+	for _, pod := range w.Router.Lingering() {
+		reused[pod] = false
+	}
+	if len(reused) == 0 {
+		return nil
+	}
+	for _, frontend := range merge(nil, w.taken) {
+		if frontend != nil && frontend.Outside != nil && frontend.Outside.Source == plan.SourceSteer {
+			for _, endpoint := range frontend.Outside.Endpoints {
+				if _, lingers := reused[endpoint.Addr()]; lingers {
+					reused[endpoint.Addr()] = true
+				}
+			}
+		}
+	}
+	return reused
 }
 
 func (w *routeWriter) lost() (bool, error) { return w.Router.Lost(&w.wanted) }

@@ -54,18 +54,25 @@ func (w *ruleWriter) submit(updates []Update, drifted bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	in := &w.inbox
-	in.drifted = in.drifted || drifted
+	in.frontends, in.drifted = merge(in.frontends, updates), in.drifted || drifted
 	for _, update := range updates {
-		if in.frontends == nil {
-			in.frontends = make(frontends, len(update.Frontends))
-		}
-		for _, change := range update.Frontends {
-			in.frontends[cmp.Or(change.New, change.Old).FrontendKey] = change.New
-		}
 		in.host = cmp.Or(update.Host, in.host)
 		in.latest = Update{Generation: update.Generation, Facts: update.Facts, Since: cmp.Or(in.latest.Since, update.Since)}
 	}
 	w.loop.Wake()
+}
+
+// merge adds the last form of each frontend that the updates change.
+func merge(changes frontends, updates []Update) frontends {
+	for _, update := range updates {
+		if changes == nil {
+			changes = make(frontends, len(update.Frontends))
+		}
+		for _, change := range update.Frontends {
+			changes[cmp.Or(change.New, change.Old).FrontendKey] = change.New
+		}
+	}
+	return changes
 }
 
 func (w *ruleWriter) take(now time.Time) {

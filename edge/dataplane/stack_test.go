@@ -30,6 +30,7 @@ type fakeKernel struct {
 	// writes has the owners of the frontends in each write of rules.
 	writes            [][]string
 	prunes            int
+	collected         bool
 	writeErr, readErr error
 	refuses           string
 	drifted, lost     bool
@@ -127,14 +128,21 @@ func (k fakeRoutes) Sync(routes *plan.Routes) (bool, error) {
 	return false, nil
 }
 
+// formerPod has a route that the plan lacks, and flows.
+var formerPod = netip.MustParseAddr("10.244.1.7")
+
+func (k fakeRoutes) Collect(idle map[netip.Addr]bool) error {
+	k.with(func() { k.collected = k.collected || idle[formerPod] })
+	return nil
+}
+
 func (k fakeRoutes) Prune(*plan.Routes) error {
 	k.with(func() { k.prunes++ })
 	return nil
 }
 
 func (fakeRoutes) Apply(*plan.Routes, []netip.Addr) error { return nil }
-func (fakeRoutes) Lingering() []netip.Addr                { return []netip.Addr{netip.IPv6Loopback()} }
-func (fakeRoutes) Collect(map[netip.Addr]bool) error      { return nil }
+func (fakeRoutes) Lingering() []netip.Addr                { return []netip.Addr{formerPod} }
 func (fakeRoutes) Drifted() bool                          { return false }
 func (fakeRoutes) Lost(*plan.Routes) (bool, error)        { return false, nil }
 func (fakeRoutes) IPv6Error() string                      { return "" }
@@ -156,8 +164,11 @@ func withStack(t *testing.T, test func(*stackScene)) {
 		s := &stackScene{fakeKernel: k, t: t, wanted: map[plan.FrontendKey]*plan.Frontend{}, stack: dataplane.NewStack(dataplane.Config{
 			Log: slog.New(slog.DiscardHandler), Router: fakeRoutes{k}, Backend: fakeRules{k}, Changed: func() {}, Restored: func() {},
 			DropStale: func(current func() []conntrack.Current) (int, error) { current(); k.spend(&k.listTime); return 0, nil },
-			PodsInUse: func() (map[netip.Addr]bool, error) { k.spend(&k.listTime); return nil, nil },
-			Duration:  prometheus.ObserverFunc(func(float64) {}), Failures: prometheus.NewCounter(counter), Repairs: prometheus.NewCounterVec(counter, []string{"part"}),
+			PodsInUse: func() (map[netip.Addr]bool, error) {
+				k.spend(&k.listTime)
+				return map[netip.Addr]bool{formerPod: true}, nil
+			},
+			Duration: prometheus.ObserverFunc(func(float64) {}), Failures: prometheus.NewCounter(counter), Repairs: prometheus.NewCounterVec(counter, []string{"part"}),
 		})}
 		var running sync.WaitGroup
 		running.Go(func() { s.stack.Run(t.Context()) })
@@ -317,6 +328,25 @@ func TestAPlanForAnotherMachineIsNotWritten(t *testing.T) {
 		s.expect(time.Minute, dataplane.InSync, 1)
 		s.submit(plan.Delta{})
 		s.expectAllWritten()
+	})
+}
+
+func TestAFormerEndpointsRouteGoesWhenAnotherPodHasItsAddress(t *testing.T) {
+	withStack(t, func(s *stackScene) {
+		frontend := &plan.Frontend{FrontendKey: plan.FrontendKey{Address: netip.MustParseAddr("203.0.113.1")}, Owner: model.Owner{ObjectName: model.ObjectName{Name: "new"}}, Outside: &plan.EndpointSet{
+			Source: plan.SourceSteer, Endpoints: []plan.WeightedEndpoint{{AddrPort: netip.AddrPortFrom(formerPod, 80)}},
+		}}
+		for _, reused := range []bool{false, true} {
+			if reused {
+				s.submit(plan.Delta{Frontends: []plan.FrontendChange{{New: frontend}}})
+			}
+			s.expect(time.Minute, dataplane.InSync, s.generation)
+			s.with(func() {
+				if s.collected != reused {
+					t.Errorf("address reused: %t; route removed: %t", reused, s.collected)
+				}
+			})
+		}
 	})
 }
 

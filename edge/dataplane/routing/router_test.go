@@ -21,9 +21,9 @@ func TestMain(m *testing.M) { isolate.Main(m) }
 const sysctls Sysctls = "/proc/sys/net"
 
 var (
-	addr     = netip.MustParseAddr
-	underlay = addr("10.0.0.1")
-	stray    = addr("192.168.7.7")
+	addr        = netip.MustParseAddr
+	underlay    = addr("10.0.0.1")
+	podOffRange = addr("192.168.7.7")
 )
 
 func shell(t *testing.T, script string) string {
@@ -53,7 +53,7 @@ func edgeRoutes() *plan.Routes {
 		PodRanges: map[netip.Prefix]model.NodeName{
 			netip.MustParsePrefix("10.244.1.0/24"): "edge1", netip.MustParsePrefix("fd00:1::/64"): "edge1", netip.MustParsePrefix("fd00:3::/64"): "worker1",
 		},
-		Pods:   map[netip.Addr]model.NodeName{stray: "worker1"},
+		Pods:   map[netip.Addr]model.NodeName{podOffRange: "worker1"},
 		Direct: map[netip.Addr][]plan.NextHop{addr("203.0.113.1"): hops, addr("2001:db8::1"): hops},
 		Return: map[model.EdgeID]model.NodeName{2: "edge2"},
 	}
@@ -123,14 +123,27 @@ func TestRouter(t *testing.T) {
 			}
 		}
 	})
+	t.Run("only a way to the pods that is gone is lost", func(t *testing.T) {
+		for damage, want := range map[string]bool{
+			"ip link set eth0 txqueuelen 999": false, "ip rule delete table 8402": false,
+			"ip link delete edgelb0": true, "ip link set edgelb0 down": true, "ip rule delete table 8400": true,
+			"ip route flush table 8400; ip -6 route flush table 8400": true,
+		} {
+			shell(t, damage)
+			if lost, err := r.Lost(routes); lost != want || err != nil {
+				t.Errorf("%q: lost: %t, error: %v", damage, lost, err)
+			}
+			mustSync(t, r, routes)
+		}
+	})
 	t.Run("a former endpoint keeps its route while it has flows", func(t *testing.T) {
-		delete(routes.Pods, stray)
-		if err := errors.Join(r.Apply(routes, []netip.Addr{stray}), r.Prune(routes)); err != nil {
+		delete(routes.Pods, podOffRange)
+		if err := errors.Join(r.Apply(routes, []netip.Addr{podOffRange}), r.Prune(routes)); err != nil {
 			t.Fatal(err)
 		}
 		for _, inUse := range []bool{true, false} {
-			err := r.Collect(map[netip.Addr]bool{stray: !inUse})
-			if routed := strings.Contains(shell(t, "ip route show table 8400"), stray.String()); err != nil || routed != inUse {
+			err := r.Collect(map[netip.Addr]bool{podOffRange: !inUse})
+			if routed := strings.Contains(shell(t, "ip route show table 8400"), podOffRange.String()); err != nil || routed != inUse {
 				t.Errorf("in use %t: routed %t, error %v", inUse, routed, err)
 			}
 		}

@@ -72,10 +72,10 @@ func (t *tracer) shares(frontend *plan.Frontend) map[netip.Addr]PodShare {
 		return shares
 	}
 	total := 0.0
-	for _, hop := range frontend.ECMP.Nodes {
+	for _, hop := range frontend.ECMP.Shares() {
 		total += float64(hop.Weight)
 	}
-	for _, hop := range frontend.ECMP.Nodes {
+	for _, hop := range frontend.ECMP.Shares() {
 		t.carriers[string(hop.Node)] = true
 		if there := t.planner(t.byName[string(hop.Node)]).Plan().Rules.Frontends[frontend.FrontendKey]; there != nil && there.FromEdge != nil {
 			add(there.FromEdge, float64(hop.Weight)/total)

@@ -272,11 +272,12 @@ func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
 	if len(chosen) == 0 {
 		return
 	}
+	route, exact := nextHops(chosen, weights)
 	// An address has one route, so its first port with endpoints decides for all.
 	if j.use.hops == nil {
-		j.use.hops = nextHops(chosen, weights)
+		j.use.hops = route
 	}
-	frontend.Stateless, frontend.ECMP = j.service.Stateless, &ECMP{Nodes: j.use.hops}
+	frontend.Stateless, frontend.ECMP = j.service.Stateless, &ECMP{Nodes: j.use.hops, Exact: exact}
 	if frontend.Protocol != model.TCP {
 		frontend.ECMP.Live = nodesOf(serving(fit))
 	}

@@ -218,16 +218,26 @@ func (s SourcePolicy) String() string {
 
 // ECMP is the edge's half of mode Direct.
 type ECMP struct {
-	// Nodes are the next hops of the address's route, sorted by name.
+	// Nodes are the next hops of the address's route, sorted by name. A route's weights go up to 256.
 	Nodes []NextHop
+	// Exact is nil unless that is too coarse. A back end that pins flows then chooses among these instead.
+	Exact []NextHop
 	// Live, for UDP and SCTP, are the nodes that may keep the flows they have.
 	Live []model.NodeName
 }
 
-// NextHop is a node and its share of new flows, 1 to 256.
+// Shares returns the most exact weights that there are.
+func (e *ECMP) Shares() []NextHop {
+	if e.Exact != nil {
+		return e.Exact
+	}
+	return e.Nodes
+}
+
+// NextHop is a node and its share of new flows.
 type NextHop struct {
 	Node   model.NodeName
-	Weight uint16
+	Weight uint32
 }
 
 // Pin keeps a Direct flow on the node that serves it.

@@ -55,26 +55,23 @@ func roundsWell(shares []float64, scale float64) bool {
 	})
 }
 
-// nextHops adds up the weights by node, scaled to what the kernel takes.
-func nextHops(chosen []candidate, weights []uint32) []NextHop {
-	sums := map[model.NodeName]float64{}
+// nextHops adds up the weights by node, and scales them to what a route takes.
+// It also returns them unscaled, if that moves a node's share too far.
+func nextHops(chosen []candidate, weights []uint32) (route, exact []NextHop) {
+	sums := map[model.NodeName]uint32{}
 	for i, c := range chosen {
-		sums[c.node] += float64(weights[i])
+		sums[c.node] += weights[i]
 	}
-	shares := slices.Collect(maps.Values(sums))
-	largest := slices.Max(shares)
-	scale := min(1, maxHopWeight/largest)
-	for weight := min(largest, maxHopWeight); weight > 0; weight-- {
-		if roundsWell(shares, weight/largest) {
-			scale = weight / largest
-			break
-		}
-	}
-	var hops []NextHop
+	scale := min(1, maxHopWeight/float64(slices.Max(slices.Collect(maps.Values(sums)))))
+	var shares []float64
 	for _, node := range slices.Sorted(maps.Keys(sums)) {
-		hops = append(hops, NextHop{node, uint16(max(1, math.Round(sums[node]*scale)))})
+		shares, exact = append(shares, float64(sums[node])), append(exact, NextHop{node, sums[node]})
+		route = append(route, NextHop{node, uint32(max(1, math.Round(float64(sums[node])*scale)))})
 	}
-	return hops
+	if roundsWell(shares, scale) {
+		return route, nil
+	}
+	return route, exact
 }
 
 func gcd(a, b uint32) uint32 {

@@ -34,11 +34,12 @@ func TestEveryBackendsShareIsExactToOnePercent(t *testing.T) {
 	}
 }
 
-func TestNextHopsKeepTheSharesThatTheKernelCanHold(t *testing.T) {
+func TestExactSharesAccompanyARouteThatCannotHoldThem(t *testing.T) {
 	for want, weights := range map[string][]uint32{
-		"[{a 3} {b 1}]":   {3, 1},
-		"[{a 198} {b 2}]": {693, 7},
-		"[{a 256} {b 1}]": {16000, 16},
+		"[{a 3} {b 1}] []":                   {3, 1},
+		"[{a 256} {b 128}] []":               {600, 300},
+		"[{a 256} {b 3}] [{a 693} {b 7}]":    {693, 7},
+		"[{a 256} {b 1}] [{a 16000} {b 16}]": {16000, 16},
 	} {
 		if got := fmt.Sprint(nextHops([]candidate{{node: "a"}, {node: "b"}}, weights)); got != want {
 			t.Errorf("%v: got %s, want %s", weights, got, want)

@@ -55,6 +55,8 @@ func everyFeature() *plan.Rules {
 			{Outside: endpoints(plan.SourceSteer, 80), Affinity: time.Hour, Hosted: []netip.AddrPort{netip.AddrPortFrom(pod, 80)}},
 			{Outside: endpoints(plan.SourceMasquerade, 0), EndPort: 2000, Limits: limits, Restricted: true, SourceRanges: sources, Hosted: []netip.AddrPort{netip.AddrPortFrom(pod, 0)}},
 			{DropUnserved: true, Restricted: true},
+			{ECMP: &plan.ECMP{Nodes: ecmp.Nodes, Exact: ecmp.Nodes}},
+			{ECMP: &plan.ECMP{Nodes: ecmp.Nodes, Exact: ecmp.Nodes}, EndPort: 2000},
 			{Outside: endpoints(plan.SourceSteer, 80), Inside: mixed(plan.SourceCluster), SharesEndpoints: true},
 			{Outside: mixed(plan.SourceSteer), Affinity: time.Hour},
 			{Outside: endpoints(plan.SourceSteer, 0), EndPort: 2000, Affinity: time.Hour},
@@ -170,10 +172,9 @@ func TestDriftIsNoticedAndRepaired(t *testing.T) {
 	}
 }
 
-// The key that Pin computes must be the one that the kernel computes from a packet.
-func TestAPinFromAWorkerSteersThePacket(t *testing.T) {
-	backend, _ := start(t)
-	pinned := model.NodeName("worker1").MAC()
+// observeEgress routes the services' addresses to the tunnel, and notes the MAC and source port of what leaves for port 1000.
+func observeEgress(t *testing.T) {
+	t.Helper()
 	run(t, "address add 198.51.100.1/32 dev edgelb0\naddress add 2001:db8::1/128 dev edgelb0 nodad\n", "ip", "-batch", "-")
 	run(t, `table netdev observer {
 		set seen { type ether_addr . inet_service; flags dynamic; }
@@ -183,10 +184,51 @@ func TestAPinFromAWorkerSteersThePacket(t *testing.T) {
 	flush chain ip edgelb filter_output
 	flush chain ip6 edgelb nat_output
 	flush chain ip6 edgelb filter_output`, "nft", "-f", "-")
-	defer run(t, "", "nft", "delete", "table", "netdev", "observer")
-
+	t.Cleanup(func() {
+		if err := exec.Command("nft", "delete table netdev observer").Run(); err != nil {
+			t.Error(err)
+		}
+	})
 	for _, address := range services {
 		run(t, "", "ip", "route", "add", address.String(), "dev", "edgelb0")
+	}
+}
+
+func TestDirectFlowsFollowSharesThatARouteCannotHold(t *testing.T) {
+	backend, rules := start(t)
+	for _, address := range services {
+		frontend := rules.Frontends[plan.FrontendKey{Address: address, Protocol: model.UDP, Port: 1000}]
+		frontend.Affinity = 0
+		frontend.ECMP = &plan.ECMP{Nodes: frontend.ECMP.Nodes, Live: frontend.ECMP.Live, Exact: []plan.NextHop{{Node: "edge2", Weight: 9000}, {Node: "worker1", Weight: 1000}}}
+	}
+	mustSync(t, backend, rules)
+	observeEgress(t)
+
+	const flows = 1000
+	for _, address := range services {
+		run(t, "", "nft", "flush set netdev observer seen")
+		for port := range flows {
+			conn, err := net.DialUDP("udp", &net.UDPAddr{Port: 2000 + port}, net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, 1000)))
+			if err != nil {
+				t.Fatal(err)
+			}
+			_, _ = conn.Write(make([]byte, 100)) // a loss shows in the count
+			_ = conn.Close()
+		}
+		seen := run(t, "", "nft", "list set netdev observer seen")
+		large, small := strings.Count(seen, model.NodeName("edge2").MAC().String()), strings.Count(seen, model.NodeName("worker1").MAC().String())
+		if large+small != flows || small < 70 || small > 130 {
+			t.Errorf("%s: %d flows split %d to %d, want about 9 to 1", address, flows, large, small)
+		}
+	}
+}
+
+// The key that Pin computes must be the one that the kernel computes from a packet.
+func TestAPinFromAWorkerSteersThePacket(t *testing.T) {
+	backend, _ := start(t)
+	pinned := model.NodeName("worker1").MAC()
+	observeEgress(t)
+	for _, address := range services {
 		service := netip.AddrPortFrom(address, 1000)
 		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(service))
 		if err != nil {

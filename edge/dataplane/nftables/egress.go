@@ -56,12 +56,27 @@ func (d *dialect) egressFragment(s settings, frontend *plan.Frontend, canPin boo
 	}
 	if frontend.Affinity != 0 {
 		f.addPorts(d.sticky, frontend, "jump "+d.addNodeAffinity(&f, s, frontend))
+	} else if ecmp.Exact != nil {
+		f.addPorts(d.exactShares, frontend, "jump "+addNodeChoice(&f, ecmp.Exact, func(count uint32) string {
+			return fmt.Sprintf("jhash %s saddr . th sport mod %d seed %#x", d.ip, count, s.seed)
+		}))
 	}
 	return f
 }
 
 // egressWanted exists while any frontend needs the netdev table.
 var egressWanted = &setSpec{name: "wanted", virtual: true, optional: true}
+
+// addNodeChoice returns a chain that overrules the route. All ports with these nodes share it.
+func addNodeChoice(f *fragment, hops []plan.NextHop, slot func(count uint32) string) string {
+	var intervals []string
+	var count uint32
+	for _, hop := range hops {
+		intervals = append(intervals, fmt.Sprintf("%s : %s", span(count, count+hop.Weight-1), hop.Node.MAC()))
+		count += hop.Weight
+	}
+	return f.addChain("choose", fmt.Sprintf("ether daddr set %s map %s", slot(count), braces(intervals)))
+}
 
 // addNodeAffinity keeps a source on one node; that node keeps it on one pod.
 func (d *dialect) addNodeAffinity(f *fragment, s settings, frontend *plan.Frontend) string {
@@ -70,18 +85,15 @@ func (d *dialect) addNodeAffinity(f *fragment, s settings, frontend *plan.Fronte
 		key:  []field{d.address}, value: []field{fieldMAC}, dynamic: true, timeout: true,
 	}
 	f.sets = append(f.sets, memory)
-	var slots []string
-	var total uint32
-	for _, hop := range frontend.ECMP.Nodes {
+	hops := frontend.ECMP.Shares()
+	for _, hop := range hops {
 		f.add(d.nextHops, string(newTuple().address(frontend.Address).mac(hop.Node.MAC())), "")
-		slots = append(slots, fmt.Sprintf("%s : %s", span(total, total+uint32(hop.Weight)-1), hop.Node.MAC()))
-		total += uint32(hop.Weight)
 	}
 	remember := fmt.Sprintf("update @%s { %s saddr timeout %ds : ether daddr }", memory.name, d.ip, int(frontend.Affinity.Seconds()))
 	var r rules
 	r.add("ether daddr set %[1]s saddr map @%[2]s %[1]s daddr . ether daddr @%[3]s %[4]s return", d.ip, memory.name, d.nextHops.name, remember)
 	r.add("delete @%s { %s saddr : ether daddr }", memory.name, d.ip)
-	r.add("jump %s", f.addChain("choose", fmt.Sprintf("ether daddr set %s map %s", d.sourceHash(total, s.seed), braces(slots))))
+	r.add("jump %s", addNodeChoice(f, hops, func(count uint32) string { return d.sourceHash(count, s.seed) }))
 	r.add("%s", remember)
 	return f.addChain("affinity", r...)
 }
@@ -121,6 +133,8 @@ func (b *base) addPinning() {
 		b.chain(name("direct"), choose)
 		return
 	}
+	// Without pins, later fragments and ICMP errors could only follow the route.
+	b.lookUp(&choose, b.exactShares, b.destination+" vmap @%s")
 	b.sets = append(b.sets, learnedPins, reportedPins, fragmentPins, b.liveNodes)
 
 	flow := pinExpression(b.ip+" saddr . th sport", b.destination)

@@ -38,7 +38,7 @@ type dialect struct {
 
 	// These are in the netdev table.
 	egressAddresses, nextHops, liveNodes *setSpec
-	sticky                               portSet
+	sticky, exactShares                  portSet
 }
 
 // view is one class of source.
@@ -129,6 +129,7 @@ func newDialect(d dialect) *dialect {
 	d.nextHops = &setSpec{name: d.ip + "_next_hops", key: []field{d.address, fieldMAC}}
 	d.liveNodes = &setSpec{name: d.ip + "_live", key: []field{d.address, fieldMAC}}
 	d.sticky = ports(setSpec{name: d.ip + "_affinity", value: verdict})
+	d.exactShares = ports(setSpec{name: d.ip + "_exact_shares", value: verdict})
 	return &d
 }
 

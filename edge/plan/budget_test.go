@@ -239,6 +239,7 @@ func TestAPortIsPlannedAsIfItWereAlone(t *testing.T) {
 				if got := together[key]; got.ECMP != nil && alone.ECMP != nil {
 					alone.ECMP.Nodes = got.ECMP.Nodes // an address has one route, which its first port decides
 				}
+				alone.SharesAffinity = together[key].SharesAffinity // that is a count of ports
 				if !reflect.DeepEqual(together[key], alone) {
 					t.Fatalf("seed %d: %s is\n%+v, and alone\n%+v", seed, key, together[key], alone)
 				}

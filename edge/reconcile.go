@@ -75,7 +75,7 @@ func (r *reconciler) step(ctx context.Context, now time.Time, ticked bool) (rest
 		r.stack.Submit(update)
 	}
 	if change.Checks {
-		r.checker.Set(r.cluster.Checks())
+		r.checker.Set(r.cluster.ChecksByService())
 	}
 	if change.HealthPorts || ticked && len(r.portProblems) > 0 {
 		r.portProblems = r.healthPorts.Set(ctx, r.cluster.Plan().HealthPorts)
@@ -134,7 +134,7 @@ func (r *reconciler) updateView(change plan.Change) {
 			agents = append(agents, agentCheck(edge))
 		}
 	}
-	r.agents.Set(agents)
+	r.agents.Set(map[model.Owner][]model.Check{{}: agents})
 	r.next = next
 	r.view.Store(&next)
 	r.failover.Wake()

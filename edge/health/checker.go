@@ -2,80 +2,86 @@ package health
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
-	"net"
-	"net/http"
+	"slices"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/edgelb/edgelb/edge/model"
-)
-
-// Endpoints that passed their last check have a lane of their own, so frozen
-// ones, which hold a slot for a whole timeout, cannot delay them for long.
-const (
-	passingConcurrency, passingPerSecond = 512, 2000
-	suspectConcurrency, suspectPerSecond = 512, 1000
-	failingConcurrency, failingPerSecond = 128, 500
-	maxHeaderBytes                       = 16 << 10
 )
 
 // Checker runs active health checks. Where there are more than its bounds on
 // rate and concurrency allow, checks come later; they never fail for that.
 type Checker struct {
-	log                       *slog.Logger
-	changed                   func()
-	transport                 *http.Transport
-	passing, suspect, failing *lane
-	running                   sync.WaitGroup
+	log     *slog.Logger
+	changed func()
+	// A check passes its service's lanes and then the node's, which are twice as wide.
+	// One service's checks so queue behind each other, and not before those of the rest.
+	node    *lanes
+	running sync.WaitGroup
 
-	mu     sync.Mutex
-	cancel map[model.Check]context.CancelFunc
-	failed map[model.Check]bool
+	mu       sync.Mutex
+	services map[model.Owner]*lanes
+	watches  map[model.Check]*watch
+	failed   map[model.Check]bool
+}
+
+type watch struct {
+	cancel  context.CancelFunc
+	service atomic.Pointer[lanes]
+	// wanted is used by Set alone.
+	wanted bool
 }
 
 // NewChecker returns a checker with no checks. It calls changed, which must
 // not block, whenever a check starts or stops failing.
 func NewChecker(log *slog.Logger, changed func()) *Checker {
 	return &Checker{
-		log: log, changed: changed,
-		// A bare transport follows no redirect, and this one uses no proxy.
-		transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes, DialContext: dialUntilDeadline},
-		passing:   newLane(passingConcurrency, passingPerSecond),
-		suspect:   newLane(suspectConcurrency, suspectPerSecond),
-		failing:   newLane(failingConcurrency, failingPerSecond),
-		cancel:    map[model.Check]context.CancelFunc{},
-		failed:    map[model.Check]bool{},
+		log: log, changed: changed, node: newLanes(2),
+		services: map[model.Owner]*lanes{}, watches: map[model.Check]*watch{}, failed: map[model.Check]bool{},
 	}
 }
 
-// Set replaces the checks. A new one starts as passing.
-func (c *Checker) Set(checks []model.Check) {
+// Set replaces the checks. A new one starts as passing. One that
+// several services ask for is made once, as the smallest service's.
+func (c *Checker) Set(checks map[model.Owner][]model.Check) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	wanted := make(map[model.Check]bool, len(checks))
-	for _, check := range checks {
-		wanted[check] = true
-		if c.cancel[check] == nil {
-			ctx, cancel := context.WithCancel(context.Background())
-			c.cancel[check] = cancel
-			c.running.Go(func() { c.watch(ctx, check) })
+	maps.DeleteFunc(c.services, func(owner model.Owner, _ *lanes) bool { return checks[owner] == nil })
+	for _, owner := range slices.SortedFunc(maps.Keys(checks), func(a, b model.Owner) int { return len(checks[b]) - len(checks[a]) }) {
+		if c.services[owner] == nil {
+			c.services[owner] = newLanes(1)
+		}
+		service := c.services[owner]
+		for _, check := range checks[owner] {
+			w := c.watches[check]
+			if w == nil {
+				w = c.start(check, service)
+			}
+			w.service.Store(service)
+			w.wanted = true
 		}
 	}
-	for check, cancel := range c.cancel {
-		if !wanted[check] {
-			cancel()
-			delete(c.cancel, check)
+	for check, w := range c.watches {
+		if !w.wanted {
+			w.cancel()
+			delete(c.watches, check)
 			delete(c.failed, check)
 		}
+		w.wanted = false
 	}
+}
+
+func (c *Checker) start(check model.Check, service *lanes) *watch {
+	ctx, cancel := context.WithCancel(context.Background())
+	w := &watch{cancel: cancel}
+	w.service.Store(service)
+	c.watches[check] = w
+	c.running.Go(func() { c.watch(ctx, check, w) })
+	return w
 }
 
 // Failing returns the checks that have reached their failure threshold.
@@ -96,14 +102,12 @@ func (c *Checker) Close() {
 // rules to change. Retries are one timeout apart.
 func schedule(check model.Check) (period, timeout time.Duration) {
 	threshold := max(check.FailureThreshold, 1)
-	period = check.Interval
-	if threshold == 1 {
-		period /= 2
-	}
+	period = check.Period()
 	return period, (check.Interval - period/time.Duration(threshold)) * 9 / 10
 }
 
-func (c *Checker) watch(ctx context.Context, check model.Check) {
+func (c *Checker) watch(ctx context.Context, check model.Check, w *watch) {
+	attempts := attempter{Check: check}
 	period, timeout := schedule(check)
 	threshold := max(check.FailureThreshold, 1)
 	timer := time.NewTimer(rand.N(period + 1))
@@ -114,19 +118,24 @@ func (c *Checker) watch(ctx context.Context, check model.Check) {
 			return
 		case <-timer.C:
 		}
-		lane := c.passing
+		lane := passing
 		if failures >= threshold {
-			lane = c.failing
+			lane = failing
 		} else if failures > 0 {
-			lane = c.suspect
+			lane = suspect
 		}
-		if !lane.enter(ctx) {
-			return
-		}
-		start := time.Now()
-		err := c.try(ctx, check, timeout)
-		took := time.Since(start)
-		lane.leave()
+		var err error
+		var took time.Duration
+		w.service.Load()[lane].run(ctx, func() {
+			c.node[lane].run(ctx, func() {
+				// Dialling needs a deep stack, which thousands of waiting goroutines should not keep.
+				var attempt sync.WaitGroup
+				start := time.Now()
+				attempt.Go(func() { err = attempts.try(ctx, timeout) })
+				attempt.Wait()
+				took = time.Since(start)
+			})
+		})
 
 		switch {
 		case err == nil:
@@ -146,87 +155,17 @@ func (c *Checker) watch(ctx context.Context, check model.Check) {
 	}
 }
 
-func (c *Checker) record(ctx context.Context, check model.Check, failing bool, cause error) {
+func (c *Checker) record(ctx context.Context, check model.Check, fails bool, cause error) {
 	c.mu.Lock()
-	changed := ctx.Err() == nil && c.failed[check] != failing
-	if changed && failing {
+	changed := ctx.Err() == nil && c.failed[check] != fails
+	if changed && fails {
 		c.failed[check] = true
 	} else if changed {
 		delete(c.failed, check)
 	}
 	c.mu.Unlock()
 	if changed {
-		c.log.Info("endpoint health changed", "endpoint", check.Target, "healthy", !failing, "error", cause)
+		c.log.Info("endpoint health changed", "endpoint", check.Target, "healthy", !fails, "error", cause)
 		c.changed()
 	}
 }
-
-// deadlineKey carries a check's deadline to its dial, which net/http would
-// otherwise let run on after the request has timed out.
-type deadlineKey struct{}
-
-func dialUntilDeadline(ctx context.Context, network, address string) (net.Conn, error) {
-	deadline, _ := ctx.Value(deadlineKey{}).(time.Time)
-	return (&net.Dialer{Deadline: deadline, KeepAlive: -1}).DialContext(ctx, network, address)
-}
-
-func (c *Checker) try(ctx context.Context, check model.Check, timeout time.Duration) error {
-	deadline := time.Now().Add(timeout)
-	ctx, cancel := context.WithDeadline(context.WithValue(ctx, deadlineKey{}, deadline), deadline)
-	defer cancel()
-	if check.HTTPPath == "" {
-		conn, err := dialUntilDeadline(ctx, "tcp", check.Target.String())
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	}
-	// The path is parsed apart from the host, so no path can change where the check goes.
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, check.HTTPPath, nil)
-	if err != nil {
-		return err
-	}
-	request.URL.Scheme, request.URL.Host, request.URL.User = "http", check.Target.String(), nil
-	request.Host = request.URL.Host
-	request.Header.Set("User-Agent", "edgelb-health-check")
-	response, err := c.transport.RoundTrip(request)
-	if err != nil {
-		return err
-	}
-	_ = response.Body.Close()
-	if response.StatusCode < http.StatusOK || response.StatusCode >= http.StatusBadRequest {
-		return fmt.Errorf("HTTP status %d", response.StatusCode)
-	}
-	return nil
-}
-
-func isOurFault(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
-		errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENOBUFS)
-}
-
-// lane bounds the rate and the concurrency of one class of checks.
-type lane struct {
-	slots chan struct{}
-	rate  *rate.Limiter
-}
-
-func newLane(concurrency int, perSecond rate.Limit) *lane {
-	return &lane{slots: make(chan struct{}, concurrency), rate: rate.NewLimiter(perSecond, concurrency)}
-}
-
-// enter waits for a turn. It returns false if ctx ends first.
-func (l *lane) enter(ctx context.Context) bool {
-	select {
-	case l.slots <- struct{}{}:
-	case <-ctx.Done():
-		return false
-	}
-	if l.rate.Wait(ctx) != nil {
-		l.leave()
-		return false
-	}
-	return true
-}
-
-func (l *lane) leave() { <-l.slots }

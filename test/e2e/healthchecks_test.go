@@ -89,3 +89,45 @@ func staysWithTheEndpoint(t *testing.T, l *lab.Lab) {
 		t.Errorf("the pod had %d checks, want %d at most", checks, most)
 	}
 }
+
+// A check may hold one entry, which each attempt takes over from the last.
+func leavesNoConntrackEntries(t *testing.T, l *lab.Lab) {
+	const attempts = 20
+	var pods []*lab.Pod
+	for i, check := range []string{"HTTP, path: /healthz", "TCP"} {
+		name := fmt.Sprint("often-checked", i)
+		service := l.Pods(t, name, lab.Placement{"worker1": 4}, lab.DualStack)
+		own := service.Pods()
+		own[1].SetHealth(http.StatusServiceUnavailable)
+		own[2].Freeze()
+		own[3].Cut(t)
+		pods = append(pods, own...)
+		l.ApplyEdgeService(t, name, fmt.Sprintf("healthCheck: {type: %s, intervalMilliseconds: 100, failureThreshold: 2}", check))
+		t.Cleanup(func() { l.Delete(t, "EdgeService", name); service.Delete(t) })
+	}
+	edge, worker, clock := l.Edges()[0], l.Host("worker1"), pods[0]
+	lab.Eventually(t, "each edge has made many attempts", func() error {
+		if got, want := clock.HealthChecks(), attempts*len(l.Edges())*len(clock.All()); got < want {
+			return fmt.Errorf("a pod had %d of %d", got, want)
+		}
+		return nil
+	})
+
+	// Twice that allows for a check that found its source port taken.
+	for host, checkers := range map[*lab.Host]int{edge: 1, worker: len(l.Edges())} {
+		for _, pod := range pods {
+			for _, address := range pod.All() {
+				if entries := host.Conntrack(t, address); len(entries) > 2*checkers {
+					t.Errorf("%s has %d entries for %s, such as %s", host, len(entries), pod, entries[0])
+				}
+			}
+		}
+	}
+
+	edge.Get(lab.At(clock.Primary(), lab.PodPort), attempts).AllAnswered(t)
+	for _, host := range []*lab.Host{edge, worker} {
+		if entries := host.Conntrack(t, clock.Primary()); len(entries) < attempts {
+			t.Errorf("control: %d plain connections left only %d entries on %s", attempts, len(entries), host)
+		}
+	}
+}

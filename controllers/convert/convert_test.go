@@ -88,3 +88,17 @@ func FuzzCommunity(f *testing.F) {
 		}
 	})
 }
+
+func TestAPoolOverBudgetAnnouncesHostRoutes(t *testing.T) {
+	pool := &v1alpha1.EdgePool{Spec: v1alpha1.EdgePoolSpec{Advertisements: []v1alpha1.Advertisement{{Routes: v1alpha1.RoutesRanges}}}}
+	for i := range 256 {
+		// Each of these is 30 prefixes.
+		pool.Spec.Addresses = append(pool.Spec.Addresses, v1alpha1.PoolEntry(fmt.Sprintf("2001:db8:%x::1-2001:db8:%[1]x::fffe", i)))
+	}
+	for entries, want := range map[int]bool{model.MaxPoolRoutes / 30: true, model.MaxPoolRoutes/30 + 1: false} {
+		pool.Spec.Addresses = pool.Spec.Addresses[:entries]
+		if got := Pool(pool); got.Advertisements[0].Ranges != want || len(got.Ranges) != 30*entries {
+			t.Errorf("%d prefixes: announced as ranges is %t", len(got.Ranges), !want)
+		}
+	}
+}

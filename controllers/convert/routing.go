@@ -2,10 +2,12 @@ package convert
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -25,9 +27,10 @@ func Pool(pool *v1alpha1.EdgePool) *model.Pool {
 	if pool.Spec.Advertisements == nil {
 		converted.Advertisements = []model.Advertisement{{}}
 	}
+	overBudget := PoolOverBudget(pool, addresses) != nil
 	for _, given := range pool.Spec.Advertisements {
 		advertisement := model.Advertisement{
-			Ranges:      given.Routes == v1alpha1.RoutesRanges,
+			Ranges:      given.Routes == v1alpha1.RoutesRanges && !overBudget,
 			Communities: communities(given.Communities),
 			Peers:       selector(given.PeerSelector),
 			Nodes:       selector(given.NodeSelector),
@@ -38,6 +41,17 @@ func Pool(pool *v1alpha1.EdgePool) *model.Pool {
 		converted.Advertisements = append(converted.Advertisements, advertisement)
 	}
 	return converted
+}
+
+// PoolOverBudget says why a pool's ranges are not announced, or returns nil. A range
+// that starts anywhere is many prefixes, and each would be a route to every peer.
+func PoolOverBudget(pool *v1alpha1.EdgePool, addresses *netipx.IPSet) error {
+	asRanges := slices.ContainsFunc(pool.Spec.Advertisements, func(a v1alpha1.Advertisement) bool { return a.Routes == v1alpha1.RoutesRanges })
+	if count := len(addresses.Prefixes()); asRanges && count > model.MaxPoolRoutes {
+		return fmt.Errorf("the ranges are %d prefixes, over the budget of %d, so addresses in use are announced as host routes: %w",
+			count, model.MaxPoolRoutes, model.Fix("write the ranges as CIDRs, or use routes: Hosts"))
+	}
+	return nil
 }
 
 // Router converts an EdgePeer. The Secret is the one that it names, or nil if there is none.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
+	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/edge/iprange"
 	"github.com/edgelb/edgelb/edge/model"
 )
@@ -57,6 +58,9 @@ func parsePool(object *v1alpha1.EdgePool) *pool {
 	addresses, err := iprange.ParseSet(object.Spec.Addresses)
 	if err != nil {
 		s.invalid = faultf(v1alpha1.ReasonInvalidSpec, "an entry of spec.addresses is left out until it is corrected: %v", err)
+	}
+	if err := convert.PoolOverBudget(object, addresses); err != nil {
+		s.invalid = cmp.Or(s.invalid, faultf(string(model.ReasonOverBudget), "%v", err))
 	}
 	p := &pool{
 		Pool: allocator.Pool{

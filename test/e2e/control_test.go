@@ -22,11 +22,17 @@ func TestTrafficControl(t *testing.T) {
 		{"health checks", inModes(shunsFrozenPods, "DNAT", "Direct")},
 		{"TCP health checks", shunsSilentPods},
 		{"health checks follow no redirect", staysWithTheEndpoint},
+		{"health checks leave no conntrack entries", leavesNoConntrackEntries},
 		{"new connections per source", inModes(limitsTheRate, "DNAT", "Direct")},
 		{"open connections per source", inEachMode(limitsOpenConnections)},
 		{"SYN proxy", absorbsForgedSYNs},
 		{"SYN proxy adds no delay", completesHandshakesAtOnce},
 		{"stateless UDP", tracksNothing},
+		{"an external IP inside a port range", keepsItsRangeFromAnExternalIP},
+		{"a pod's address in a stale endpoint", reachesAReadyPodWhoseAddressIsListedElsewhere},
+		{"an EdgeService grows past its budget", refusesWhatGrowsPastItsBudget},
+		{"a Service over its budget", keepsTheClusterIPOfAServiceOverBudget},
+		{"a pool over its budget", announcesHostsOfAPoolOverBudget},
 		{"impossible combinations", refusesCombinations},
 	}, nftablesPath, iptablesPath)
 	// These take paths of their own between the nodes.

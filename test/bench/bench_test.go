@@ -18,6 +18,7 @@ var (
 	scaleFlag  = flag.String("scale", "smoke", "smoke, quick or full")
 	outFlag    = flag.String("out", "", "directory for the samples, the tables and the plot; default: a temporary one")
 	onlyFlag   = flag.String("only", "", "measure only the proxies and paths whose names match this regular expression")
+	budgetFlag = flag.Int("budget", 0, "percentage of the budgets that the largest objects take; default: the scale's")
 	sampleFlag = flag.Duration("sample", 0, "length of one forwarding sample, for profiling; default: the scale's")
 )
 
@@ -32,6 +33,8 @@ type scale struct {
 	changes, handshakes         int
 	wideEndpoints, edgeServices int
 	sample, churn, idle         time.Duration
+	// budgetPercent is how much of the budgets the largest objects take.
+	budgetPercent int
 	// calm is the longest wait for an idle machine before a sample.
 	calm time.Duration
 }
@@ -39,15 +42,15 @@ type scale struct {
 var scales = map[string]scale{
 	"smoke": {
 		sizes: []int{50}, mainSize: 50, repeats: 1, rounds: 1, changes: 1, handshakes: 20, wideEndpoints: 200, edgeServices: 10,
-		sample: 10 * time.Millisecond, churn: 200 * time.Millisecond, idle: 100 * time.Millisecond,
+		sample: 10 * time.Millisecond, churn: 200 * time.Millisecond, idle: 100 * time.Millisecond, budgetPercent: 1,
 	},
 	"quick": {
 		sizes: []int{200, 1000}, mainSize: 1000, repeats: 3, rounds: 3, changes: 3, handshakes: 1000, wideEndpoints: 500, edgeServices: 100,
-		sample: 150 * time.Millisecond, churn: 5 * time.Second, idle: 3 * time.Second, calm: time.Second,
+		sample: 150 * time.Millisecond, churn: 5 * time.Second, idle: 3 * time.Second, calm: time.Second, budgetPercent: 10,
 	},
 	"full": {
 		sizes: []int{1000, 5000, 10000}, mainSize: 5000, repeats: 3, rounds: 7, changes: 7, handshakes: 5000, wideEndpoints: 5000, edgeServices: 1000,
-		sample: 300 * time.Millisecond, churn: time.Minute, idle: 15 * time.Second, calm: 5 * time.Second,
+		sample: 300 * time.Millisecond, churn: time.Minute, idle: 15 * time.Second, calm: 5 * time.Second, budgetPercent: 100,
 	},
 }
 
@@ -69,6 +72,7 @@ func TestBenchmarks(t *testing.T) {
 		t.Run("replication", e.measureReplication)
 		t.Run("announcing", e.measureAnnouncing)
 	})
+	t.Run("budgets", func(t *testing.T) { measureBudgets(t, r) })
 	t.Run("peers", func(t *testing.T) {
 		a := startArena(t, r)
 		section := func(name string, size int, measure func(*testing.T)) {
@@ -96,7 +100,7 @@ func newRun(t *testing.T) *run {
 	if !known {
 		t.Fatalf("-scale is %q; use smoke, quick or full", *scaleFlag)
 	}
-	chosen.sample = cmp.Or(*sampleFlag, chosen.sample)
+	chosen.sample, chosen.budgetPercent = cmp.Or(*sampleFlag, chosen.sample), cmp.Or(*budgetFlag, chosen.budgetPercent)
 	only, err := regexp.Compile(*onlyFlag)
 	check(t, err)
 	results, err := report.Open(cmp.Or(*outFlag, t.TempDir()))

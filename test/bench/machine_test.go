@@ -112,10 +112,15 @@ func privateMiB(pid int) float64 {
 
 // watchMemory samples a process with its children until the returned function is asked for the peak.
 func watchMemory(t *testing.T, p *lab.Process) (peakMiB func() float64) {
-	pid, result := p.PID(), make(chan float64)
+	pid := p.PID()
+	return watchPeak(t, func() float64 { return residentMiB(family(pid)...) })
+}
+
+func watchPeak(t *testing.T, sample func() float64) (peak func() float64) {
+	result := make(chan float64)
 	go func() {
 		for peak := 0.0; ; {
-			peak = max(peak, residentMiB(family(pid)...))
+			peak = max(peak, sample())
 			select {
 			case result <- peak:
 				return

@@ -31,6 +31,17 @@ const (
 	Announced Metric = "All in the router's table, s"
 )
 
+// The largest objects, and a small Service beside them.
+const (
+	UsualChange  Metric = "Usual change, ms"
+	WhileMade    Metric = "Slowest while it is made, ms"
+	WhileChanged Metric = "While changed, ms"
+	WhileDeleted Metric = "While deleted, ms"
+	Growth       Metric = "Kernel and agent grow by, MiB"
+	Applied      Metric = "Made in, s"
+	Refused      Metric = "Refused in, s"
+)
+
 // Forwarding.
 const (
 	Packets     Metric = "k packets/s"
@@ -79,6 +90,36 @@ const (
 	WorkerIPTables Subject = "Worker, iptables"
 	Cluster        Subject = "Whole cluster"
 )
+
+// A Shape is one way for an object to use up a budget.
+type Shape string
+
+// The shapes.
+const (
+	ManyEntries      Shape = "Most entries"
+	EveryFeature     Shape = "Most entries, with affinity, limits and source ranges"
+	PortRanges       Shape = "Most entries, in port ranges"
+	MixedTargets     Shape = "Most entries, with target ports that differ by slice"
+	OnOneNode        Shape = "Most entries, all pods on the node"
+	ManyEndpoints    Shape = "Most endpoints, with health checks"
+	ManyPorts        Shape = "Most ports, on external IPs"
+	ManySourceRanges Shape = "Most source ranges"
+)
+
+// OverBudget is an EdgeService that is refused.
+const OverBudget Subject = "One endpoint too many"
+
+// Largest names a shape on one of edgelb's back ends.
+func Largest(shape Shape, backend Subject) Subject { return Subject(shape) + "; " + backend }
+
+func largestOn(backends ...Subject) (all []Subject) {
+	for _, backend := range backends {
+		for _, shape := range []Shape{ManyEntries, EveryFeature, PortRanges, MixedTargets, OnOneNode, ManyEndpoints, ManyPorts, ManySourceRanges} {
+			all = append(all, Largest(shape, backend))
+		}
+	}
+	return all
+}
 
 var (
 	kubeProxies = []Subject{KubeProxyNFTables, KubeProxyIPTables}

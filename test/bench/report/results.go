@@ -16,7 +16,7 @@ import (
 type Key struct {
 	Metric  Metric
 	Subject Subject
-	// Size is the number of Services that were loaded besides the measured ones.
+	// Size is the number of Services that were loaded besides the measured ones, or the size that the table's title names.
 	Size int
 }
 

@@ -24,6 +24,7 @@ func (r *Results) verdicts() []verdict {
 	j := &judge{Results: r}
 	j.programming()
 	j.growth()
+	j.budgets()
 	j.idle()
 	for _, size := range r.sizes(Connections) {
 		j.againstHAProxy(size)
@@ -113,6 +114,36 @@ func (j *judge) growth() {
 	grows("One change", Change, flat)
 	grows("Start", Start, float64(most)/float64(least))
 	grows("Memory", Memory, float64(most)/float64(least))
+}
+
+// budgets judges each back end by its worst shape.
+func (j *judge) budgets() {
+	for _, percent := range j.sizes(UsualChange) {
+		for _, backend := range []Subject{EdgelbNFTables, EdgelbIPTables} {
+			var slowdowns, growths []float64
+			for _, subject := range largestOn(backend) {
+				usual, found := j.find(UsualChange, subject, percent)
+				if !found {
+					continue
+				}
+				for _, metric := range []Metric{WhileMade, WhileChanged, WhileDeleted} {
+					slowest, _ := j.find(metric, subject, percent)
+					slowdowns = append(slowdowns, slowest.Median()/usual.Median())
+				}
+				growth, _ := j.find(Growth, subject, percent)
+				growths = append(growths, growth.Median())
+			}
+			if growths != nil {
+				beside := fmt.Sprintf(" an object at %d%% of its budget, %s", percent, backend)
+				j.add("One change beside"+beside, "at most 10 times as long", slices.Max(slowdowns) <= 10, "up to %s times", figure(slices.Max(slowdowns)))
+				j.add("Memory for"+beside, "under 256 MiB", slices.Max(growths) < 256, "up to %s MiB", figure(slices.Max(growths)))
+			}
+		}
+	}
+	for _, size := range j.sizes(Refused) {
+		refused, _ := j.find(Refused, OverBudget, size)
+		j.add("Refusal of an object over its budget", "within 1 s", refused.Median() <= 1, "%s s", figure(refused.Median()))
+	}
 }
 
 func (j *judge) idle() {

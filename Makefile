@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
 LAB_TOOLS  := go ip nft iptables conntrack curl etcd bird vtysh kube-apiserver kubectl helm
-TEST_TOOLS := $(LAB_TOOLS) golangci-lint promtool kube-proxy
+TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool kube-proxy
 SLOW_TOOLS := haproxy iperf3 containerd runc /usr/lib/cni/bridge kubelet kube-controller-manager kube-scheduler
 
 # These would take `make test` past 20 minutes on two slow cores.
@@ -16,7 +16,15 @@ SLOW_CASES    := ^TestFailover$$/^(iptables|native)$$|^Test(Forwarding|TrafficCo
 # Labs mostly wait, so more of them run at once than there are cores.
 TESTFLAGS ?= -parallel 3
 
-.PHONY: help build demo test go-test test-slow lint static-checks tools lab-tools need-root clean
+# The compiler and the linter collect garbage less often. The tests must not inherit this.
+ROOMY := env GOGC=400 GOMEMLIMIT=3GiB
+
+# The race detector needs a second build of every library. Without inlining, that takes a third less.
+RACE_FLAGS := -race -gcflags='all=-l -dwarf=false' -gcflags=std=-dwarf=false -gcflags=./...=-dwarf=false
+
+UNIT_PACKAGES = $$(go list ./... | grep -v /test/)
+
+.PHONY: help build demo test lab-tests unit-tests test-slow lint static-checks tools lab-tools need-root clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -24,7 +32,7 @@ help: ## List these targets
 build: ## Build bin/edgelb and bin/lab
 	@hack/install-tools go
 	@echo "Building bin/edgelb and bin/lab (a few minutes the first time)"
-	@env go build -o bin/ . ./test/lab/cmd/lab
+	@$(ROOMY) go build -o bin/ . ./test/lab/cmd/lab
 
 demo: lab-tools build ## Send traffic through an EdgeService in the lab (needs root)
 	@bin/lab demo
@@ -32,13 +40,19 @@ demo: lab-tools build ## Send traffic through an EdgeService in the lab (needs r
 test: need-root ## Run the linters and the main tests (needs root)
 	@hack/install-tools go
 	@$(MAKE) --jobs 2 tools build
-	@$(MAKE) --jobs 2 --keep-going go-test static-checks
+	@$(MAKE) --jobs 3 --keep-going lab-tests unit-tests static-checks
 
 # The longest package goes first, so that the others use the time that it spends waiting.
-go-test:
+lab-tests:
 	@echo "Running the tests (about ten minutes)"
 	EDGELB_BINARY=$(CURDIR)/bin/edgelb hack/go-test -count 1 -vet off -timeout 18m -skip '$(SLOW_CASES)' $(TESTFLAGS) ./test/e2e \
-		$$(go list ./... | grep -v $(SLOW_PACKAGES:%=-e '/%$$'))
+		$$(go list ./test/... | grep -v $(SLOW_PACKAGES:%=-e '/%$$'))
+
+# The build uses the time that the labs spend waiting; the tests then run at full priority.
+unit-tests: need-root ## Run the unit tests, with the race detector (needs root)
+	@hack/install-tools go gcc
+	@nice -n 19 $(ROOMY) CGO_ENABLED=1 go list $(RACE_FLAGS) -export -test $(UNIT_PACKAGES) >/dev/null
+	CGO_ENABLED=1 hack/go-test $(RACE_FLAGS) -count 1 -vet off -timeout 18m $(UNIT_PACKAGES)
 
 test-slow: need-root tools build ## Run the tests that make test leaves out for their time (needs root)
 	@hack/install-tools $(SLOW_TOOLS)
@@ -47,13 +61,12 @@ test-slow: need-root tools build ## Run the tests that make test leaves out for 
 
 # These use the time that the tests spend waiting.
 static-checks:
-	@nice -n 19 $(MAKE) check-generated
+	@nice -n 19 $(ROOMY) $(MAKE) check-generated
 	@nice -n 19 $(MAKE) lint
 
-lint: ## Run go vet and golangci-lint
+lint: ## Run golangci-lint, which includes go vet's checks
 	@hack/install-tools go golangci-lint
-	env go vet ./...
-	env golangci-lint run
+	$(ROOMY) golangci-lint run
 
 tools: ## Install what the tests need and this machine lacks
 	@hack/install-tools $(TEST_TOOLS)

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/edgelb/edgelb/edge"
+	"github.com/edgelb/edgelb/edge/httpserver"
 )
 
 // agentProbes answers the agent's HTTP requests.
@@ -76,7 +77,7 @@ func checkRoutes(checks map[string]func() error) *http.ServeMux {
 
 // serveHTTP returns when ctx ends.
 func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+	server := httpserver.New(handler, httpserver.NewLimit(httpserver.MaxConnections))
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	_ = server.Serve(listener)
 }

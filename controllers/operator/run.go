@@ -18,6 +18,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/edgelb/edgelb/edge/httpserver"
 )
 
 // LeaseName names the Lease that the leader holds.
@@ -35,7 +37,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 		if err != nil {
 			return fmt.Errorf("serve metrics and probes: %w", err)
 		}
-		server := &http.Server{Handler: probes(&failure), ReadHeaderTimeout: 10 * time.Second}
+		server := httpserver.New(probes(&failure), httpserver.NewLimit(httpserver.MaxConnections))
 		go func() { _ = server.Serve(listener) }() // it returns when closed
 		defer func() { _ = server.Close() }()
 	}
@@ -68,7 +70,7 @@ func Run(ctx context.Context, restConfig *rest.Config, options Options) error {
 
 func probes(failure *atomic.Pointer[error]) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if err := failure.Load(); err != nil {

@@ -9,21 +9,25 @@ import (
 	"net/http"
 	"strconv"
 	"sync/atomic"
-	"time"
 
+	"github.com/edgelb/edgelb/edge/httpserver"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
+
+// maxConnections is for all ports together, so that Services cannot multiply it.
+const maxConnections = 1024
 
 // Servers is not safe for concurrent use.
 type Servers struct {
 	// Healthy reports whether the node's rules are up to date.
 	Healthy func() bool
 	open    map[model.ObjectName]*server
+	limit   *httpserver.Limit
 }
 
 type server struct {
-	http  http.Server
+	http  *http.Server
 	port  uint16
 	ready atomic.Int64
 }
@@ -31,7 +35,7 @@ type server struct {
 // Set opens and closes ports. It returns those that would not open; the next call tries them again.
 func (s *Servers) Set(ctx context.Context, ports map[model.ObjectName]plan.HealthPort) []model.Problem {
 	if s.open == nil {
-		s.open = map[model.ObjectName]*server{}
+		s.open, s.limit = map[model.ObjectName]*server{}, httpserver.NewLimit(maxConnections)
 	}
 	for name, open := range s.open {
 		if ports[name].Port != open.port {
@@ -61,8 +65,7 @@ func (s *Servers) listen(ctx context.Context, name model.ObjectName, port plan.H
 	}
 	open := &server{port: port.Port}
 	open.ready.Store(int64(port.Ready))
-	open.http.ReadHeaderTimeout, open.http.IdleTimeout = 10*time.Second, time.Minute
-	open.http.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { answer(w, name, open.ready.Load(), s.Healthy()) })
+	open.http = httpserver.New(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { answer(w, name, open.ready.Load(), s.Healthy()) }), s.limit)
 	s.open[name] = open
 	go func() { _ = open.http.Serve(listener) }()
 	return nil

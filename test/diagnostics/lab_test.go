@@ -36,6 +36,7 @@ func TestDiagnostics(t *testing.T) {
 		"render as the cluster":  s.testRenderAdmitsAsTheAPIServer,
 		"every metric is served": s.testNamedMetricsAreServed,
 	})
+	t.Run("strangers at the probes", s.testStrangersAtTheProbes)
 	t.Run("nothing is found", s.testNothingIsFound)
 	t.Run("faults", s.testFaults)
 }

@@ -36,6 +36,9 @@ func (k *kubeFlags) register(command *cobra.Command) {
 	clientcmd.BindOverrideFlags(&k.overrides, flags, names)
 	_ = command.RegisterFlagCompletionFunc(clientcmd.FlagContext, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		var names []string
+		if checkKubeconfigs(k.rules) != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
 		if config, err := k.rules.Load(); err == nil {
 			for name := range config.Contexts {
 				names = append(names, name)
@@ -51,6 +54,9 @@ func (k *kubeFlags) connect() (*cluster.Client, string, error) {
 	// The libraries would log the errors that they also return.
 	klog.SetLogger(logr.Discard())
 	ctrllog.SetLogger(logr.Discard())
+	if err := checkKubeconfigs(k.rules); err != nil {
+		return nil, "", err
+	}
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(k.rules, &k.overrides)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,6 +70,12 @@ func checkCustom(ctx context.Context, o object) []problem {
 	defaulting.PruneNonNullableNullsWithoutDefaults(o, d.structure)
 	defaulting.Default(o, d.structure)
 
+	if tooMany := overfull(o, d.structure, nil); tooMany != nil {
+		return append(problems, fromFields(field.ErrorList{tooMany})...)
+	}
+	if countValues(o["spec"]) > maxSpecValues {
+		return append(problems, problem{message: fmt.Sprintf("the spec has more than %d values", maxSpecValues)})
+	}
 	errs := validation.ValidateCustomResource(nil, o, d.openAPI)
 	errs = append(errs, listtype.ValidateListSetsAndMaps(nil, d.structure, o)...)
 	if !slices.ContainsFunc(errs, blocksRules) {
@@ -76,6 +83,31 @@ func checkCustom(ctx context.Context, o object) []problem {
 		errs = append(errs, broken...)
 	}
 	return append(problems, fromFields(errs)...)
+}
+
+// overfull finds a list or a map with too many entries, each of which validation would go on to look at.
+func overfull(value any, structure *schema.Structural, path *field.Path) (found *field.Error) {
+	if structure == nil {
+		return nil
+	}
+	limits := cmp.Or(structure.ValueValidation, &schema.ValueValidation{})
+	switch value := value.(type) {
+	case []any:
+		if limits.MaxItems != nil && int64(len(value)) > *limits.MaxItems {
+			return field.TooMany(path, len(value), int(*limits.MaxItems))
+		}
+		for i, item := range value {
+			found = cmp.Or(found, overfull(item, structure.Items, path.Index(i)))
+		}
+	case object:
+		if limits.MaxProperties != nil && int64(len(value)) > *limits.MaxProperties {
+			return field.TooMany(path, len(value), int(*limits.MaxProperties))
+		}
+		for _, name := range slices.Sorted(maps.Keys(structure.Properties)) {
+			found = cmp.Or(found, overfull(value[name], new(structure.Properties[name]), path.Child(name)))
+		}
+	}
+	return found
 }
 
 // blocksRules is true of the errors after which the API server runs no CEL, whose cost they leave unbounded.

@@ -1,7 +1,7 @@
 package manifest
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,18 +12,24 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 )
 
-// MaxFileBytes is the size of the largest file that is read.
-const MaxFileBytes = 64 << 20
-
-// document is one YAML document or JSON value.
+// document is the text of one YAML document or JSON value.
 type document struct {
-	// line is the first that is no comment.
-	line int
-	json []byte
-	err  error
+	text   string
+	isJSON bool
+	// start is the line of the file at which the text begins, and first the first that is no comment.
+	start, first int
+}
+
+// lineCounter counts lines up to ever later places in one text.
+type lineCounter struct{ counted, lines int }
+
+func (c *lineCounter) before(text string, at int) int {
+	c.lines, c.counted = c.lines+strings.Count(text[c.counted:at], "\n"), at
+	return c.lines
 }
 
 // readText undoes what editors and shells do to a file: byte-order marks, UTF-16 and other line ends.
@@ -49,6 +55,7 @@ func readText(from io.Reader) (string, error) {
 	return text, nil
 }
 
+// splitDocuments stops at the first one past maxObjects.
 func splitDocuments(text string) []document {
 	if documents, ok := splitJSON(text); ok {
 		return documents
@@ -58,13 +65,15 @@ func splitDocuments(text string) []document {
 	number, start, first := 0, 1, 0
 	flush := func() {
 		if first != 0 {
-			documents = append(documents, convertYAML(body.String(), start, first))
+			documents = append(documents, document{text: body.String(), start: start, first: first})
 		}
 		body.Reset()
 		start, first = number, 0
 	}
 	for line := range strings.Lines(text) {
-		number++
+		if number++; len(documents) > maxObjects {
+			break
+		}
 		if isMarker(line) {
 			flush()
 			line = "   " + line[3:]
@@ -86,16 +95,36 @@ func isMarker(line string) bool {
 
 // splitJSON reads one value after another, as jq writes them. YAML in braces fails here, and is read as YAML.
 func splitJSON(text string) (documents []document, ok bool) {
-	decoder, line, counted := json.NewDecoder(strings.NewReader(text)), 1, 0
-	for {
+	var lines lineCounter
+	decoder := json.NewDecoder(strings.NewReader(text))
+	for len(documents) <= maxObjects {
 		var value json.RawMessage
 		if err := decoder.Decode(&value); err != nil {
 			return documents, errors.Is(err, io.EOF)
 		}
-		start := int(decoder.InputOffset()) - len(value)
-		line, counted = line+strings.Count(text[counted:start], "\n"), start
-		documents = append(documents, document{line: line, json: value})
+		end := int(decoder.InputOffset())
+		documents = append(documents, document{text: text, isJSON: true, start: 1}.part(end-len(value), end, &lines))
 	}
+	return documents, true
+}
+
+// decode returns a document's value, which is nil if it is empty.
+func (d document) decode(used *allowance) (value any, err error) {
+	if err := used.spendText(d); err != nil {
+		return nil, err
+	}
+	text := []byte(d.text)
+	if !d.isJSON {
+		convert := yaml.YAMLToJSONStrict
+		if strings.Contains(d.text, "<<:") {
+			convert = yaml.YAMLToJSON // overriding a merged key would count as giving it twice
+		}
+		if text, err = convert(text); err != nil {
+			return nil, err
+		}
+	}
+	repeated, err := strictjson.UnmarshalStrict(text, &value, strictjson.DisallowDuplicateFields)
+	return value, cmp.Or(err, cmp.Or(repeated...), used.spendValue(value))
 }
 
 var (
@@ -103,34 +132,29 @@ var (
 	tabIndent = regexp.MustCompile(`(?m)^ *\t`)
 )
 
-// convertYAML gives an error the line that it has in the file, where the document began at start.
-func convertYAML(body string, start, first int) document {
-	convert := yaml.YAMLToJSONStrict
-	if strings.Contains(body, "<<:") {
-		convert = yaml.YAMLToJSON // overriding a merged key would count as giving it twice
+// explain gives an error of decode the line that it has in the file, and a likely cause.
+func (d document) explain(err error) (line int, message string) {
+	if line = d.first; d.isJSON {
+		return line, err.Error()
 	}
-	converted, err := convert([]byte(body))
-	if err == nil {
-		return document{line: first, json: bytes.TrimSpace(converted)}
-	}
-	message := strings.TrimSpace(strings.TrimPrefix(strings.TrimPrefix(err.Error(), "yaml: "), "unmarshal errors:"))
+	message = strings.TrimSpace(strings.TrimPrefix(strings.TrimPrefix(err.Error(), "yaml: "), "unmarshal errors:"))
 	message, _, _ = strings.Cut(message, "\n")
 	if match := yamlLine.FindStringSubmatch(message); match != nil {
 		var within int
 		_, _ = fmt.Sscan(match[1], &within)
-		first, message = start+within-1, message[len(match[0]):]
+		line, message = d.start+within-1, message[len(match[0]):]
 	}
 	switch {
 	case strings.HasSuffix(message, "already set in map"):
 		message = strings.TrimSuffix(message, "already set in map") + "is given twice; remove one, or put --- between the objects"
-	case tabIndent.MatchString(body):
+	case tabIndent.MatchString(d.text):
 		message += "; YAML is indented with spaces, not tabs"
-	case strings.ContainsRune(body, '\u00a0'):
+	case strings.ContainsRune(d.text, '\u00a0'):
 		message += "; the text has no-break spaces, as copying from a web page leaves: put plain ones in their place"
-	case strings.Contains(body, "```"):
+	case strings.Contains(d.text, "```"):
 		message += "; remove the Markdown fence (```)"
-	case strings.Contains(body, "{{"):
+	case strings.Contains(d.text, "{{"):
 		message += "; if this is a template, render it first"
 	}
-	return document{line: first, err: errors.New(message)}
+	return line, message
 }

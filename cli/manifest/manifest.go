@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	strictjson "sigs.k8s.io/json"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/cli/cluster"
@@ -53,29 +52,83 @@ type Set struct {
 
 	// seen holds where each object was first given.
 	seen map[string]Error
+	// used is of the file that is being read.
+	used allowance
+	// refused counts the errors, shown or not. Past maxErrors reading is stopped.
+	refused int
+	stopped bool
 }
 
-// Read adds a file's objects. It returns an error only if the file cannot be read; what is wrong in it goes to Errors.
+// Read adds a file's objects. It returns an error only if the file cannot be read, or is
+// past a limit; what is wrong in it goes to Errors.
 func (s *Set) Read(ctx context.Context, name string, file io.Reader) error {
+	if s.stopped {
+		return nil
+	}
 	text, err := readText(file)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
+	s.used = allowance{}
 	for _, d := range splitDocuments(text) {
-		at := Error{File: name, Line: d.line}
-		var value any
-		if d.err == nil {
-			var repeated []error
-			repeated, d.err = strictjson.UnmarshalStrict(d.json, &value, strictjson.DisallowDuplicateFields)
-			d.err = cmp.Or(d.err, errors.Join(repeated...))
+		if len(d.text) > maxObjectBytes {
+			err = s.readList(ctx, Error{File: name}, d)
+		} else {
+			err = s.readDocument(ctx, Error{File: name}, d, metav1.TypeMeta{})
 		}
-		if d.err != nil {
-			s.refuse(at, problem{message: d.err.Error()})
-		} else if value != nil {
-			s.add(ctx, at, value, metav1.TypeMeta{})
+		if err != nil || s.stopped {
+			return err
 		}
 	}
-	return ctx.Err()
+	return nil
+}
+
+// decode returns no value for a document that is empty or that it has refused.
+func (s *Set) decode(at Error, d document) (any, error) {
+	value, err := d.decode(&s.used)
+	if _, isLimit := errors.AsType[limitError](err); isLimit {
+		return nil, fmt.Errorf("%s:%d: %w", at.File, d.first, err)
+	} else if err != nil {
+		var message string
+		at.Line, message = d.explain(err)
+		s.refuse(at, problem{message: message})
+		return nil, nil
+	}
+	return value, nil
+}
+
+func (s *Set) readDocument(ctx context.Context, at Error, d document, implied metav1.TypeMeta) error {
+	value, err := s.decode(at, d)
+	if at.Line = d.first; value != nil {
+		s.add(ctx, at, value, implied)
+	}
+	return cmp.Or(err, ctx.Err())
+}
+
+// readList reads a document that is too large to be anything else, one item at a time.
+func (s *Set) readList(ctx context.Context, at Error, d document) error {
+	tooLarge := fmt.Errorf("%s:%d: %w", at.File, d.first, errLargeObject)
+	head, items, found := splitList(d)
+	if !found {
+		return tooLarge
+	}
+	value, err := s.decode(at, head)
+	if value == nil {
+		return err
+	}
+	o, _ := value.(object)
+	kindName, isList := strings.CutSuffix(textAt(o, "kind"), "List")
+	if !isList {
+		return tooLarge
+	}
+	i := 0
+	for item := range items {
+		at.Object, i = fmt.Sprintf("items[%d]", i), i+1
+		if err := s.readDocument(ctx, at, item, metav1.TypeMeta{APIVersion: textAt(o, "apiVersion"), Kind: kindName}); err != nil || s.stopped {
+			return err
+		}
+	}
+	return nil
 }
 
 // object is an object as JSON gives it.
@@ -85,9 +138,15 @@ type object = map[string]any
 type problem struct{ field, message string }
 
 func (s *Set) refuse(at Error, problems ...problem) {
+	s.refused += len(problems)
+	if len(problems) > maxObjectErrors {
+		problems = append(problems[:maxObjectErrors], problem{message: "there are more errors in this object"})
+	}
 	for _, p := range problems {
-		at.Field, at.Message = p.field, p.message
-		s.Errors = append(s.Errors, at)
+		s.Errors = append(s.Errors, Error{at.File, at.Line, shorten(at.Object), shorten(p.field), shorten(p.message)})
+	}
+	if s.stopped = s.refused >= maxErrors; s.stopped {
+		s.Errors = append(s.Errors, Error{File: at.File, Line: at.Line, Message: fmt.Sprintf("stopped after %d errors or more", maxErrors)})
 	}
 }
 
@@ -107,7 +166,9 @@ func (s *Set) add(ctx context.Context, at Error, value any, implied metav1.TypeM
 	if items, isList := o["items"].([]any); strings.HasSuffix(kindName, "List") && (isList || o["items"] == nil) {
 		for i, item := range items {
 			at.Object = fmt.Sprintf("items[%d]", i)
-			s.add(ctx, at, item, metav1.TypeMeta{APIVersion: apiVersion, Kind: strings.TrimSuffix(kindName, "List")})
+			if s.add(ctx, at, item, metav1.TypeMeta{APIVersion: apiVersion, Kind: strings.TrimSuffix(kindName, "List")}); s.stopped {
+				break
+			}
 		}
 		return
 	}
@@ -131,6 +192,8 @@ func (s *Set) add(ctx context.Context, at Error, value any, implied metav1.TypeM
 		s.Skipped++ // Knative has a Service too
 	case apiVersion != kind.apiVersion:
 		s.refuse(at, problem{"apiVersion", fmt.Sprintf("%q must be %s", apiVersion, kind.apiVersion)})
+	case countValues(o) > maxValues:
+		s.refuse(at, problem{message: fmt.Sprintf("the object has more than %d values", maxValues)})
 	default:
 		o["apiVersion"], o["kind"] = apiVersion, kindName
 		if !kind.namespaced {

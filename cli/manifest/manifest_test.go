@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 )
@@ -51,7 +52,8 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 	text := sample(t)
 	var values []string
 	for _, d := range splitDocuments(text) {
-		values = append(values, string(d.json))
+		value, _ := yaml.YAMLToJSON([]byte(d.text))
+		values = append(values, string(value))
 	}
 	list := `{"apiVersion": "v1", "kind": "List", "items": [` + strings.Join(values, ",") + "]}"
 	var indented strings.Builder

@@ -64,8 +64,9 @@ static-checks:
 	@nice -n 19 $(ROOMY) $(MAKE) check-generated
 	@nice -n 19 $(MAKE) lint
 
-lint: ## Run golangci-lint, which includes go vet's checks
+lint: ## Run go vet and golangci-lint
 	@hack/install-tools go golangci-lint
+	$(ROOMY) go vet ./...
 	$(ROOMY) golangci-lint run
 
 tools: ## Install what the tests need and this machine lacks

@@ -41,6 +41,7 @@ var (
 	replicationFlows  = describe("replication_flows", "Flows that this node shares with the edges.")
 	replicationPeers  = describe("replication_peers", "Edges to which this node has a replication session.")
 	replicationDenied = describe("replication_rejected_total", "Connections to the replication port that proved no key.")
+	pinsDropped       = describe("replication_pins_dropped_total", "Reports of Direct flows for which this edge's pin map had no room.")
 )
 
 // metrics is a prometheus.Collector. It describes nothing in advance.
@@ -131,6 +132,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		s.gauge(replicationFlows, float64(replication.Flows+replication.Pins))
 		s.gauge(replicationPeers, float64(len(replication.Peers)))
 		s.counter(replicationDenied, replication.Rejected)
+		s.counter(pinsDropped, replication.PinsDropped)
 	}
 	for desc, name := range map[*prometheus.Desc]string{conntrackEntries: "nf_conntrack_count", conntrackLimit: "nf_conntrack_max"} {
 		text, _ := m.node.config.Sysctls.Get("netfilter/" + name)

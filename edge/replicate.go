@@ -16,7 +16,7 @@ type replicationFeed struct {
 
 func (r *reconciler) replicate(change plan.Change, mayStart bool) {
 	feed := &r.replication
-	feed.stale = feed.stale || change.Served || len(change.Addresses) > 0 || !slices.EqualFunc(feed.keys, r.cluster.Keys, bytes.Equal)
+	feed.stale = feed.stale || change.ReplicationChanged() || !slices.EqualFunc(feed.keys, r.cluster.Keys, bytes.Equal)
 	if r.replicator == nil || !feed.stale || !mayStart {
 		return
 	}
@@ -25,11 +25,8 @@ func (r *reconciler) replicate(change plan.Change, mayStart bool) {
 	if tunnel := r.cluster.Plan().Routes.Tunnel; tunnel != nil {
 		replication := r.cluster.Replication()
 		desired = replica.Desired{
-			Address: tunnel.Address, Edge: tunnel.Edge, Edges: tunnel.Edges(), Feeders: replication.Feeders, Keys: feed.keys,
-			Replicated: replication.Shared, Local: replication.OwnPod,
-		}
-		if replication.HostsAnyDirect() {
-			desired.Direct = replication.HostsDirect
+			Address: tunnel.Address, Edge: tunnel.Edge, Nodes: tunnel.Nodes, Edges: tunnel.Edges(),
+			PinSources: replication.PinSources, Keys: feed.keys, Plan: replication,
 		}
 	}
 	r.replicator.Set(desired)

@@ -53,5 +53,8 @@ const PinLifetime = 10 * time.Minute
 // Pinner is a back end that can pin Direct flows. It is safe for concurrent use.
 type Pinner interface {
 	// Pin sets or renews pins for PinLifetime, replacing those that name another node.
-	Pin(pins []plan.Pin) error
+	// It returns how many new ones found no room.
+	Pin(pins []plan.Pin) (dropped int, err error)
+	// Unpin removes pins, but not those that name another node by now.
+	Unpin(pins []plan.Pin) error
 }

@@ -1,182 +1,188 @@
 package replica
 
 import (
-	"errors"
-	"fmt"
-	"syscall"
+	"slices"
 	"time"
 
 	"github.com/edgelb/edgelb/edge/conntrack"
 	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/replica/transport"
 )
 
 const (
-	// raceAttempts is how often a copy is tried at once, when packets keep taking its place.
-	raceAttempts = 4
-	// A copy that another flow blocks is tried again, since that one's end may be on its way.
-	deferInterval = time.Second
-	deferLimit    = 20 * time.Second
-	maxDeferred   = 4096
+	// A copy that the kernel refuses is tried again: at once, since a packet may have taken its
+	// place; then after minAge, since another flow's end may be on its way; then with each scan.
+	quickAttempts, slowAttempts = 4, 30
+
+	// An edge that hosts a flow's pod may get the flow in two forms: from the router, or already
+	// translated from another edge. Both have the same reply tuple, and the kernel allows one entry
+	// for a tuple. So the copy takes the replies, which leave straight for the client, and a secondary
+	// entry takes the translated packets. Its reply direction lies in a zone that no packet is in.
+	secondaryZone = 0xed6e
+	// secondaryTimeout is near the longest that every kernel takes. It is fixed, so a renewal replaces the entry.
+	secondaryTimeout = 20 * 24 * time.Hour
 )
 
-type deferredFlow struct {
-	flow
-	since, next instant
+func isSecondary(e *conntrack.Entry) bool { return e.ReplyZone == secondaryZone && e.OriginalZone == 0 }
+
+// isHandshake reports whether e belongs to a connection that has begun and that no copy stands for yet.
+func isHandshake(e *conntrack.Entry) bool { return e != nil && isFresh(e) && !isClosed(e) }
+
+// carries reports whether e takes a live flow from another edge to a local pod.
+// What dropOrphan leaves is closed, but may have had a new connection pass.
+func (s *State) carries(e *conntrack.Entry, toPod conntrack.Tuple) bool {
+	return s.isForwarded(e, toPod) &&
+		(!isClosed(e) || e.State == conntrack.TimeWait && !isFresh(e) && !isSecondary(e) && flagsOf(e).Has(transport.SawTraffic))
 }
 
-// install queues the creation of a copy.
-func (t *table) install(f *flow) {
-	if t.isLocal(f.pod) {
-		t.blocked = append(t.blocked, *f) // most likely by the worker role's entry
+// isShort reports whether packets have cut an entry's timeout below what the flow may need when it idles.
+func (s *State) isShort(rec *record, e *conntrack.Entry) bool {
+	return e.State == conntrack.Established && (rec.judged || rec.Has(transport.Moved) && !rec.reset) &&
+		e.Timeout < min(rec.lease-s.now-slack, unackedTimeout-time.Minute)
+}
+
+// reconcile makes the kernel's entries agree with the record.
+func (s *State) reconcile(f *Found, rec *record, e *conntrack.Entry) {
+	key, toPod := f.Key, f.Entries[1]
+	if f.podPort == 0 || f.Translation != rec.Translation {
+		toPod = nil
+	} else if s.carries(toPod, rec.ToPod(key)) && !rec.installed && (e == nil || isHandshake(toPod) || isSecondary(toPod)) {
+		// The port may have been changed once more on arrival, and the pod knows only that one.
+		rec.local, rec.podPort = true, toPod.Reply.Destination.Port()
+	}
+	switch {
+	case (rec.local || rec.attempts > 0) && (f.Translation != rec.Translation || f.podPort != rec.podPort):
+		s.read(key)
+	case !rec.installed:
+		s.install(f, rec, e)
+	case e != nil && !isClosed(e):
+		if toPod != nil && isSecondary(toPod) && toPod.State == conntrack.Closed {
+			// A reset came through another edge. Nothing here can verify it, so only the pod's packets keep the flow.
+			if rec.deadline > s.now+unackedTimeout+slack {
+				s.update(key, rec, e, s.now+unackedTimeout)
+			}
+		} else if s.isShort(rec, e) {
+			s.update(key, rec, e, rec.lease)
+		}
+		if rec.local {
+			s.keepSecondary(key, rec, toPod)
+		}
+	}
+}
+
+func (s *State) install(f *Found, rec *record, e *conntrack.Entry) {
+	key, toPod, fromPod := f.Key, rec.ToPod(f.Key), rec.fromPod(f.Key)
+	wanted := s.shares(key) && s.desired.Plan.Serves(key.Protocol, key.Destination, rec.Pod)
+	switch first := f.Entries[0]; {
+	case rec.lease <= s.now, first != nil && first.Original == key && isHandshake(first), e != nil && !wanted:
+		s.remove(key, rec) // a newer flow has the tuple, and will be shared in its turn
+		return
+	case !wanted:
+		return
+	case e != nil && rec.describes(e) && !isClosed(e) && e.Mark&s.marks.All() != s.marks.Reset() && flagsOf(e)&bothClosed&^rec.Flags == 0:
+		// The flow came before its copy, and the shared hash picked the same pod.
+		rec.installed = true
+		s.update(key, rec, e, max(rec.lease, s.now+e.Timeout))
+		s.reconcile(f, rec, e)
 		return
 	}
-	t.creating[t.batch.Len()] = *f
-	t.batch.Create(f.entry(t.r.Marks))
-}
-
-func (t *table) installed(f *flow) *record {
-	lease := t.now() + f.lease
-	t.ended.forget(f.key)
-	t.cancelDeferred(f)
-	return t.add(f.key, &record{
-		translation: f.translation, born: f.born, lease: lease, deadline: lease,
-		facts: f.facts & sharedFacts, podPort: f.clientPort,
-	})
-}
-
-// flush does the queued work on the kernel's entries.
-func (t *table) flush() error {
-	var refused error
-	err := t.r.watch.conn.Run(&t.batch, func(i int, _ *conntrack.Entry, err error) {
-		f, isCopy := t.creating[i]
-		delete(t.creating, i)
-		switch {
-		case isCopy && errors.Is(err, syscall.EEXIST):
-			t.blocked = append(t.blocked, f)
-		case isCopy:
-			t.postpone(&f)
-			fallthrough
-		case !errors.Is(err, syscall.ENOENT):
-			refused = fmt.Errorf("write a conntrack entry: %w", err)
-		}
-	})
-	if err == nil {
-		for _, f := range t.creating {
-			t.installed(&f)
+	// What is in the way may go if it is this very flow, is closed, was never answered, or is a reply taken for a flow's start.
+	if slices.ContainsFunc(f.Entries[:], func(e *conntrack.Entry) bool {
+		return e != nil && e.Original != key && !s.isForwarded(e, toPod) && e.Original != fromPod && !isClosed(e) &&
+			(key.Protocol != model.TCP || e.Status&conntrack.SeenReply != 0)
+	}) {
+		s.retry(key, rec, quickAttempts)
+		return
+	}
+	for _, e := range f.Entries {
+		if e != nil {
+			s.do(Delete{*e})
 		}
 	}
-	clear(t.creating)
-	if refused != nil {
-		t.r.report(refused)
+	if rec.local {
+		s.keepSecondary(key, rec, nil)
 	}
-	blocked := t.blocked
-	t.blocked = nil
-	if err == nil {
-		err = t.tendShadows()
-	}
-	for i := 0; i < len(blocked) && err == nil; i++ {
-		err = t.installInPlace(&blocked[i])
-	}
-	return err
+	entry := copyOf(s.flowOf(key, rec), s.marks)
+	entry.Reply = fromPod
+	s.do(Create{key, entry})
+	rec.installed, rec.deadline, rec.reset = true, rec.lease, false
 }
 
-// installInPlace installs a copy in place of the entries that hold its tuples, if those may go.
-func (t *table) installInPlace(f *flow) error {
-	towardPod, local := f.towardPod(f.key), t.isLocal(f.pod)
-	entry := f.entry(t.r.Marks)
-	// The worker role may have changed the port once more, and the pod knows only that one.
-	err := t.lookUp([]conntrack.Tuple{towardPod}, func(_ int, e *conntrack.Entry) {
-		if e != nil && isOpen(e) && t.isWorkerEntry(e, towardPod) {
-			entry.Reply, local = e.Reply, true
-		}
-	})
-	for attempt := 0; attempt < raceAttempts && err == nil; attempt++ {
-		var batch conntrack.Batch
-		var conflict, shadowed bool
-		err = t.lookUp([]conntrack.Tuple{f.key, entry.Reply, towardPod}, func(_ int, e *conntrack.Entry) {
-			switch {
-			case e == nil:
-			case t.endedBeforeCopy(f, e):
-				conflict = true // the next try tells the others
-			case isShadow(e) && isOpen(e) && e.Reply == entry.Reply:
-				shadowed = true
-			case t.isWorkerEntry(e, towardPod), isDebris(e, entry.Reply):
-				batch.Delete(e)
-			default:
-				conflict = true
-			}
-		})
-		if err != nil || conflict {
+func (e Refused) apply(s *State) {
+	if rec := s.flows[e.Key]; rec != nil {
+		rec.installed = rec.installed && isSecondary(e.Entry)
+		s.retry(e.Key, rec, 0)
+	}
+}
+
+func (s *State) retry(key conntrack.Tuple, rec *record, atLeast uint8) {
+	switch rec.attempts = min(max(rec.attempts+1, atLeast), slowAttempts); {
+	case rec.attempts < quickAttempts:
+		s.read(key)
+	case rec.attempts < slowAttempts:
+		s.later(key)
+	}
+}
+
+// keepSecondary makes or renews the secondary entry, given the entry e that has its tuple.
+func (s *State) keepSecondary(key conntrack.Tuple, rec *record, e *conntrack.Entry) {
+	want := &conntrack.Entry{
+		Original: rec.ToPod(key), Reply: rec.fromPod(key), ReplyZone: secondaryZone, State: conntrack.Established, Flags: liberal,
+		// Any edge's id will do: the first packet sets it, and no reply reads it.
+		Mark: s.marks.Owned(s.marks.Return(1)), Timeout: max(rec.lease-s.now, time.Second), Status: statusFor(rec.Flags, key.Protocol),
+	}
+	switch ours := e != nil && isSecondary(e) && e.Reply == want.Reply; {
+	case !ours && e != nil && (isSecondary(e) || isHandshake(e)):
+		return // another connection depends on that entry
+	case ours && key.Protocol != model.TCP:
+		s.do(Update{want.Original, conntrack.Update{Timeout: want.Timeout, Status: want.Status}})
+		return
+	case ours && e.Timeout > min(want.Timeout, secondaryTimeout/2):
+		return // even if it is closed: then a SYN replaces it, and the new connection does not pass unseen
+	case key.Protocol == model.TCP:
+		// It sees one direction, and would time out as unacknowledged.
+		want.Status, want.Timeout = want.Status|conntrack.Assured|conntrack.FixedTimeout, secondaryTimeout
+	}
+	if e != nil {
+		s.do(Delete{*e})
+	}
+	s.do(Create{key, want})
+}
+
+// dropOrphan deletes a secondary entry whose replies no shared flow would take.
+func (s *State) dropOrphan(f *Found) {
+	e, replies := f.Entries[1], f.Entries[2]
+	if e == nil || !isSecondary(e) || e.Reply != f.Tuples()[2] || s.isSteered(replies) && isOpen(replies) && !isFresh(replies) {
+		return
+	}
+	s.do(Delete{*e})
+	if e.Original.Protocol != model.TCP {
+		return
+	}
+	if s.isSteered(replies) && isClosed(replies) {
+		s.do(Delete{*replies})
+	}
+	// The client may have reused its port already, and the edge that took that SYN accepts
+	// nothing more until it has seen the pod's answer. A closed entry leads the answer there.
+	s.do(Create{Entry: &conntrack.Entry{
+		Original: e.Original, Reply: e.Reply, Mark: e.Mark, Timeout: resetTimeout, Status: conntrack.SeenReply,
+		State: conntrack.TimeWait, Flags: [2]conntrack.TCPFlags{conntrack.Liberal | conntrack.SentFirstFIN, conntrack.Liberal},
+	}})
+}
+
+// adoptSecondaries gives each adopted flow the port by which other edges know it, and has the rest checked for orphans.
+func (s *State) adoptSecondaries() {
+	for key, rec := range s.flows {
+		if len(s.scan.secondaries) == 0 {
 			break
-		}
-		// One write, so the gap in which packets find no entry lasts microseconds.
-		if local && !shadowed {
-			batch.Create(t.shadowOf(towardPod, entry.Reply, f.facts, f.lease))
-		}
-		copyIndex, done := batch.Len(), true
-		batch.Create(entry)
-		shadowed = local
-		err = t.r.watch.conn.Run(&batch, func(i int, _ *conntrack.Entry, err error) {
-			done = done && i != copyIndex
-			shadowed = shadowed && errors.Is(err, syscall.ENOENT)
-		})
-		if err == nil && done {
-			rec := t.installed(f)
-			rec.shadowed, rec.podPort = shadowed, entry.Reply.Destination.Port()
-			return nil
+		} else if toPod, found := s.scan.secondaries[rec.fromPod(key)]; found && rec.generation == 0 {
+			rec.ClientPort, rec.local = toPod.Source.Port(), true
+			delete(s.scan.secondaries, rec.fromPod(key))
 		}
 	}
-	t.shadows.suspects = append(t.shadows.suspects, towardPod)
-	t.postpone(f)
-	return err
-}
-
-// isWorkerEntry reports whether e is this very flow as it arrived from another edge, or its shadow.
-func (t *table) isWorkerEntry(e *conntrack.Entry, towardPod conntrack.Tuple) bool {
-	mark := e.Mark & t.r.Marks.All()
-	return e.Original == towardPod && e.Reply.Source == towardPod.Destination &&
-		e.Reply.Destination.Addr() == towardPod.Source.Addr() && mark != 0 && mark < t.r.Marks.Steer()
-}
-
-// isDebris reports whether e carries no connection: it is closed, was never
-// answered, or is a pod's reply that was taken for the start of a flow.
-func isDebris(e *conntrack.Entry, reply conntrack.Tuple) bool {
-	return isClosed(e) || e.Original == reply ||
-		e.Original.Protocol == model.TCP && e.Status&conntrack.SeenReply == 0
-}
-
-func (t *table) postpone(f *flow) {
-	now := t.now()
-	if waiting := t.deferred[f.key]; waiting != nil {
-		waiting.flow = *f
-	} else if len(t.deferred) < maxDeferred {
-		t.deferred[f.key] = &deferredFlow{flow: *f, since: now, next: now + tickInterval/2}
-	} else {
-		t.r.counters.Conflicts++
+	for fromPod, toPod := range s.scan.secondaries {
+		flow := transport.Flow{Key: toPod, Translation: transport.Translation{Pod: toPod.Destination, ClientPort: toPod.Source.Port()}}
+		s.do(&Read{Message: transport.Message{Flow: flow}, podPort: fromPod.Destination.Port()})
 	}
-}
-
-func (t *table) cancelDeferred(f *flow) {
-	if waiting := t.deferred[f.key]; waiting != nil && waiting.born <= f.born {
-		delete(t.deferred, f.key)
-	}
-}
-
-// retry tries the postponed copies whose turn has come.
-func (t *table) retry() error {
-	var due []message
-	now := t.now()
-	for key, waiting := range t.deferred {
-		switch {
-		case t.flows[key] != nil || !t.r.shares(key):
-			delete(t.deferred, key)
-		case now > waiting.since+deferLimit:
-			delete(t.deferred, key)
-			t.r.counters.Conflicts++
-		case now >= waiting.next:
-			waiting.next = now + deferInterval
-			due = append(due, message{kind: kindOpen, flow: waiting.flow})
-		}
-	}
-	return t.merge(due)
+	s.scan.secondaries = nil
 }

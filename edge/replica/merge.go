@@ -5,173 +5,150 @@ import (
 
 	"github.com/edgelb/edgelb/edge/conntrack"
 	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/replica/transport"
 )
 
-const (
-	// lingering lets the last packets of an ended connection through an edge that carries it.
-	lingering = 2 * time.Second
-	// copyDelay is how long after a flow's start its first copy is still expected.
-	copyDelay = 10 * time.Second
-)
-
-func (r *Replicator) receiveFlows(messages []message) error {
-	if len(messages) == 0 {
-		return nil
+// read asks for a flow's entries, with those on the pod's side if they may matter.
+func (s *State) read(key conntrack.Tuple) *Read {
+	r := &Read{Message: transport.Message{Flow: transport.Flow{Key: key}}}
+	if rec := s.flows[key]; rec != nil && (rec.local || rec.attempts > 0) {
+		r.Translation, r.podPort = rec.Translation, rec.podPort
 	}
-	if err := r.adopt(); err != nil {
-		return err
-	}
-	return r.table.merge(messages)
+	s.do(r)
+	return r
 }
 
-// merge applies other edges' messages. Each is judged against the kernel's
-// entry of this moment, since the record may be a whole sweep old.
-func (t *table) merge(messages []message) error {
-	for len(messages) > 0 {
-		// A second message about one flow must see what the first did.
-		var keys []conntrack.Tuple
-		taken := make(map[conntrack.Tuple]bool, len(messages))
-		for len(keys) < len(messages) && !taken[messages[len(keys)].key] {
-			key := messages[len(keys)].key
-			taken[key], keys = true, append(keys, key)
+// receive has a message weighed against the kernel's entry of this moment, since the record may be a whole scan old.
+func (s *State) receive(from *peer, m *transport.Message) {
+	rec := s.flows[m.Key]
+	same := rec != nil && rec.Translation == m.Translation
+	if same && m.Kind == transport.Alive {
+		rec.judged = rec.judged || rec.judge == from
+		if rec.doubted {
+			rec.installed, rec.doubted = false, false
+			s.announce(transport.Open, m.Key, rec) // others may have dropped it
 		}
-		if err := t.lookUp(keys, func(i int, e *conntrack.Entry) { t.mergeOne(&messages[i], e) }); err != nil {
-			return err
-		}
-		if err := t.flush(); err != nil {
-			return err
-		}
-		messages = messages[len(keys):]
 	}
-	return nil
+	if same && rec.installed && m.Generation == rec.generation && s.now+m.Lease <= rec.lease+slack &&
+		(m.Kind == transport.Alive && rec.Has(m.Flags) || m.Kind == transport.Open && (m.Flags^rec.Flags)&sharedFlags == 0) {
+		return // nothing new
+	}
+	r := &Read{Message: *m, from: from}
+	if same && rec.local {
+		r.podPort = rec.podPort
+	} else if s.isLocal(m.Pod) {
+		r.podPort = m.ClientPort
+	}
+	s.do(r)
 }
 
-func (t *table) mergeOne(m *message, e *conntrack.Entry) {
-	var rec *record
-	if e != nil && e.Original == m.key && t.r.isSteered(e) {
-		rec = t.observe(e)
-	} else if lost := t.flows[m.key]; lost != nil {
-		t.remove(m.key, lost)
+// found settles between the record, the message if there is one, and the kernel.
+func (s *State) found(f *Found) {
+	key, rec, e, toPod := f.Key, s.flows[f.Key], f.Entries[0], f.Entries[1]
+	if !s.isSteered(e) || e.Original != key {
+		e = nil
 	}
-	if m.kind == kindOpen {
-		t.mergeOpen(&m.flow, e, rec)
+	var fromSecondary transport.Flags
+	hasSecondary := rec != nil && toPod != nil && isSecondary(toPod) && toPod.Reply == rec.fromPod(key)
+	if hasSecondary {
+		fromSecondary = flagsOf(toPod) & transport.ClientClosed
+	}
+	if rec != nil && s.observe(key, rec, e, fromSecondary) == nil {
+		s.do(f.Read) // again, since the entries have changed
 		return
 	}
-	t.cancelDeferred(&m.flow)
-	same := rec != nil && rec.translation == m.translation && rec.born <= m.born
+	same := rec != nil && rec.Translation == f.Translation
+	current := same && rec.generation <= f.Generation
 	switch {
-	case m.kind == kindEnded && same:
-		rec.born = m.born
-		t.retire(e, rec)
-	case m.kind == kindEnded && rec == nil:
-		t.ended.add(m.key, m.born)
-	case rec == nil:
-	case same && m.has(carried) && !rec.has(carried):
+	case f.Kind == transport.Open && f.Lease > 0, f.Kind == transport.Alive && same:
+		s.merge(f, rec, e)
+	case f.Kind == transport.Ended && current && rec.judged:
+		s.doubt(key, rec)
+	case f.Kind == transport.Ended && current && !(hasSecondary && toPod.State == conntrack.Established && e != nil && e.State == conntrack.Established),
+		f.Kind == transport.Dead && current,
 		// The original is gone, and no packet ever came here.
-		t.remove(m.key, rec)
-		t.batch.Delete(e)
-	case m.kind == kindGone && e.Timeout > timeoutSlack:
-		t.tell(kindOpen, m.key, rec) // the flow lives, so the sender gets its copy back
-	}
-}
-
-// retire takes an ended connection out of the kernel.
-func (t *table) retire(e *conntrack.Entry, rec *record) {
-	t.end(e.Original, rec)
-	if !rec.has(carried) || rec.shadowed || rec.offsets != (conntrack.Offsets{}) {
-		t.batch.Delete(e)
-		return
-	}
-	// In this state a SYN starts a new entry at once.
-	t.batch.Update(e.Original, conntrack.Update{
-		Timeout: lingering, State: conntrack.TimeWait, Flags: [2]conntrack.TCPFlags{conntrack.SentFirstFIN},
-	})
-}
-
-func (t *table) mergeOpen(f *flow, e *conntrack.Entry, rec *record) {
-	switch {
-	case f.lease <= 0:
-	case rec != nil:
-		t.mergeKnown(f, e, rec)
-	case f.born <= t.ended.bornOf(f.key):
-		ended := *f
-		ended.born = t.ended.bornOf(f.key)
-		t.tellEnded(ended)
-	case e == nil:
-		t.install(f)
-	case t.endedBeforeCopy(f, e):
-		t.ended.add(f.key, f.born)
-		t.tellEnded(*f)
-	case e.Original != f.key || isFresh(e) && !isClosed(e):
-		// A newer connection has the tuple. It will be shared in its turn.
-	case t.r.isSteered(e) && !isClosed(e) && translationOf(e) == f.translation:
-		// The flow came before its copy, and the shared hash picked the same pod.
-		t.refresh(f, e, t.track(e, f.born))
-	case t.r.isSteered(e) && f.key.Protocol == model.UDP:
-		// It came before its copy and went to another pod, which is now its peer.
+		f.Kind == transport.Gone && current && f.Has(transport.SawTraffic) && !rec.Has(transport.SawTraffic) && !rec.judged && !rec.local:
+		rec.generation = f.Generation
+		s.end(key, rec, e)
+	case (f.Kind == transport.Gone && rec != nil || f.Kind == transport.Ended && current) && e != nil && e.Timeout > slack:
+		s.announce(transport.Open, key, rec) // the flow lives, so the sender gets its copy back
+	case f.Kind != 0:
+	case rec == nil && f.young && e != nil && isOpen(e) && s.shares(key) && (e.Status&conntrack.Assured != 0 || admit(&s.scan.unassured[key.Protocol])):
+		rec = s.adopt(e)
+		s.announce(transport.Open, key, rec)
+		s.consult(key, rec)
 	default:
-		t.batch.Delete(e)
-		t.install(f)
+		s.dropOrphan(f)
+	}
+	if rec = s.flows[key]; rec != nil {
+		s.reconcile(f, rec, e)
 	}
 }
 
-// endedBeforeCopy reports whether a young flow moved here and closed, which its first edge cannot know.
-// An earlier connection on the tuple has shown its handshake here, or left a tombstone, or is long over.
-func (t *table) endedBeforeCopy(f *flow, e *conntrack.Entry) bool {
-	return e.Original == f.key && t.r.isSteered(e) && isClosed(e) && translationOf(e) == f.translation &&
-		!isFresh(e) && factsOf(e).has(moved) && t.ended.bornOf(f.key) < 0 && closedBy(e) > birth(time.Now().Add(-copyDelay).UnixMilli())
-}
-
-// mergeKnown settles between the local flow and an announced one with the same tuple.
-func (t *table) mergeKnown(f *flow, e *conntrack.Entry, rec *record) {
-	sameWay := rec.translation == f.translation
-	// Where a birth is unknown, only the translation tells two connections apart.
-	comparable := f.born != 0 && rec.born != 0
+// merge takes in a flow that another edge has announced.
+func (s *State) merge(f *Found, rec *record, e *conntrack.Entry) {
+	same := rec != nil && rec.Translation == f.Translation
 	switch {
-	case sameWay && (!comparable || f.born == rec.born || (f.facts|rec.facts)&bothClosed == 0):
-		t.refresh(f, e, rec)
-	case f.born > rec.born, f.born == rec.born && !rec.has(carried):
-		t.remove(f.key, rec)
-		t.batch.Delete(e)
-		t.install(f)
-	case f.born < rec.born:
-		t.tell(kindOpen, f.key, rec)
-	}
-}
-
-// refresh merges news of a flow into its record and its entry.
-func (t *table) refresh(f *flow, e *conntrack.Entry, rec *record) {
-	t.ended.forget(f.key)
-	behind := f.born < rec.born || rec.facts&sharedFacts&^f.facts != 0
-	rec.born = max(rec.born, f.born)
-	news := t.learn(f.key, rec, f.facts&sharedFacts)
-	if rec.has(bothClosed) {
-		t.retire(e, rec) // each of two edges saw one side close
+	case rec == nil && f.podPort != 0 && (e == nil || !isOpen(e)) && !s.carries(f.Entries[1], f.ToPod(f.Key)) &&
+		s.desired.Plan.Hosts(f.Key.Protocol, f.Key.Destination, f.Pod):
+		s.broadcast(transport.Dead, f.Flow) // the pod is here, and nothing leads to it
+		return
+	case rec == nil && e != nil && f.Key.Protocol == model.UDP && translationOf(e) != f.Translation:
+		return // it came before its copy and went to another pod, which is now its peer
+	case rec == nil:
+	case f.Generation > rec.generation,
+		// Where the generation is unknown, only the entries tell two connections apart.
+		same && f.Generation == 0 && f.Has(transport.SawTraffic) && isHandshake(f.Entries[1]),
+		!same && f.Generation == rec.generation && !rec.Has(transport.SawTraffic):
+		// The record goes, with all that it knew of the last connection. The entry stays if it fits.
+		s.remove(f.Key, rec)
+	case same && (f.Generation == 0 || f.Generation == rec.generation || f.Kind == transport.Alive):
+		s.refresh(&f.Message, rec, e)
+		return
+	default:
+		if f.Generation < rec.generation {
+			s.announce(transport.Open, f.Key, rec)
+		}
 		return
 	}
-	lease := t.now() + f.lease
-	closing := news && rec.facts&bothClosed != 0
-	// A sender that has missed a FIN still gives the lease of an open connection.
-	current := rec.facts&bothClosed&^f.facts == 0
-	if current && lease > rec.lease || closing {
+	flow := f.Flow
+	flow.Flags &= sharedFlags
+	s.consult(f.Key, s.add(&flow))
+}
+
+// refresh merges an update into the record and its entry.
+func (s *State) refresh(m *transport.Message, rec *record, e *conntrack.Entry) {
+	key, lease, verdict := m.Key, s.now+m.Lease, m.Kind == transport.Alive
+	behind := !verdict && (m.Generation < rec.generation || rec.Flags&sharedFlags&^m.Flags != 0)
+	longer := lease > rec.lease+slack
+	if rec.Flags |= m.Flags & sharedFlags; rec.Has(bothClosed) {
+		s.end(key, rec, e) // each of two edges saw one side close
+		return
+	}
+	if longer {
 		rec.lease = lease
 	}
-	var timeout time.Duration
-	if closing || current && lease > rec.deadline+timeoutSlack && !rec.reset {
-		timeout, rec.deadline = f.lease, lease
-		t.renewShadow(f.key, rec)
+	switch {
+	case !rec.installed || e == nil || isClosed(e):
+	case lease > rec.deadline+slack && (!rec.reset || rec.judged) && e.State <= conntrack.Established:
+		s.update(key, rec, e, lease)
+	case statusFor(rec.Flags, key.Protocol)&^e.Status != 0:
+		s.update(key, rec, e, s.now+e.Timeout)
 	}
-	if news || timeout > 0 || e.Status&conntrack.SeenReply == 0 {
-		update := rec.update(f.key.Protocol, timeout)
-		if e.State == conntrack.SynReceived && rec.has(proven) {
-			update.State = max(update.State, conntrack.Established) // another edge saw the handshake end
-		}
-		if e.State > conntrack.Established {
-			update.State = conntrack.StateNone // it may have closed since it was read
-		}
-		t.batch.Update(f.key, update)
+	if behind || verdict && longer && rec.Has(transport.SawTraffic) {
+		s.announce(transport.Open, key, rec) // the second for edges of the first release
 	}
-	if behind {
-		t.tell(kindOpen, f.key, rec)
+}
+
+// update writes the record's flags and a deadline to its entry.
+func (s *State) update(key conntrack.Tuple, rec *record, e *conntrack.Entry, deadline time.Duration) {
+	rec.deadline = deadline
+	update := conntrack.Update{Timeout: max(deadline-s.now, time.Second), Status: statusFor(rec.Flags, key.Protocol)}
+	if key.Protocol == model.TCP {
+		update.Flags = liberal
 	}
+	if e.State == conntrack.SynReceived && rec.Has(transport.Assured) {
+		update.State = conntrack.Established // another node saw the handshake end
+	}
+	s.do(Update{key, update})
 }

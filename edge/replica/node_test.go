@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/edgelb/edgelb/edge/conntrack"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
+	"github.com/edgelb/edgelb/edge/replica/transport"
 	"github.com/edgelb/edgelb/test/netspace"
 )
 
@@ -31,6 +33,60 @@ var (
 	client         = netip.MustParseAddr("198.51.100.1")
 )
 
+// testPlan shares every address but privateService.
+type testPlan struct {
+	sharesAll, direct, hosts bool
+	nodeOf                   func(pod netip.Addr) model.NodeName
+	removed                  netip.AddrPort
+}
+
+func (p testPlan) Shared(a netip.Addr) bool                            { return p.sharesAll || a != privateService.Addr() }
+func (p testPlan) HostsAny() bool                                      { return p.hosts || p.direct }
+func (p testPlan) HostsAnyDirect() bool                                { return p.direct }
+func (p testPlan) HostsDirect(a netip.Addr) bool                       { return p.direct && a == directService.Addr() }
+func (p testPlan) Hosts(_ model.Protocol, _, _ netip.AddrPort) bool    { return p.hosts }
+func (p testPlan) Serves(_ model.Protocol, _, pod netip.AddrPort) bool { return pod != p.removed }
+func (p testPlan) NodeOf(pod netip.Addr) model.NodeName {
+	if p.nodeOf == nil {
+		return ""
+	}
+	return p.nodeOf(pod)
+}
+
+func tuple(protocol model.Protocol, source, destination string) conntrack.Tuple {
+	return conntrack.Tuple{Protocol: protocol, Source: netip.MustParseAddrPort(source), Destination: netip.MustParseAddrPort(destination)}
+}
+
+func flowTo(pod netip.AddrPort, protocol model.Protocol, port uint16, lease time.Duration) transport.Flow {
+	return transport.Flow{
+		Key:         conntrack.Tuple{Protocol: protocol, Source: netip.AddrPortFrom(client, port), Destination: service},
+		Translation: transport.Translation{Pod: pod, ClientPort: port}, Lease: lease, Flags: transport.Assured,
+	}
+}
+
+// forwarded returns the entry that a flow from another edge leaves on its pod's node.
+func forwarded(key conntrack.Tuple, podPort uint16) *conntrack.Entry {
+	return &conntrack.Entry{
+		Original: toPod(key), Reply: transport.Translation{Pod: pod, ClientPort: podPort}.ToPod(key).Reverse(), Mark: testMarks.Return(1),
+		Status: conntrack.SeenReply | conntrack.Assured, State: conntrack.Established, Timeout: time.Hour,
+	}
+}
+
+func toPod(key conntrack.Tuple) conntrack.Tuple {
+	return conntrack.Tuple{Protocol: key.Protocol, Source: key.Source, Destination: pod}
+}
+
+// hostPod makes a node the one with the pod, and unless it stays an edge, a worker.
+func hostPod(host *node, edge bool, nodes ...*node) {
+	host.desired.Edge, host.plan.hosts = edge, true
+	for _, n := range append(nodes, host) {
+		n.plan.nodeOf = func(address netip.Addr) model.NodeName {
+			return map[netip.Addr]model.NodeName{pod.Addr(): host.peer.Name}[address]
+		}
+		n.desired.Edges = slices.DeleteFunc(n.desired.Edges, func(other plan.RemoteNode) bool { return other == host.peer && !edge })
+	}
+}
+
 // node is a replicator in a namespace. Client and pod are on its loopback
 // device, so its connections leave the entries that an edge's would.
 type node struct {
@@ -39,10 +95,13 @@ type node struct {
 	t       *testing.T
 	peer    plan.RemoteNode
 	desired Desired
+	plan    testPlan
+	markers uint16
 	pod     net.Listener
 
-	mu   sync.Mutex
-	pins map[plan.Pin]bool
+	mu       sync.Mutex
+	pins     map[plan.Pin]bool
+	pinsFull bool
 }
 
 // newNodes returns edges on one link, not yet started.
@@ -68,11 +127,10 @@ func newNodes(t *testing.T, count int) []*node {
 		nodes[i] = n
 	}
 	for _, n := range nodes {
-		n.desired = Desired{Address: n.peer.Underlay, Edge: true, Keys: [][]byte{keyA},
-			Replicated: func(a netip.Addr) bool { return a != privateService.Addr() }}
+		n.desired = Desired{Address: n.peer.Underlay, Edge: true, Keys: [][]byte{keyA}}
 		for _, other := range nodes {
 			if other != n {
-				n.desired.Edges = append(n.desired.Edges, other.peer)
+				n.desired.Edges, n.desired.Nodes = append(n.desired.Edges, other.peer), append(n.desired.Nodes, other.peer)
 			}
 		}
 	}
@@ -86,19 +144,37 @@ func (n *node) must(err error) {
 	}
 }
 
-func (n *node) Pin(pins []plan.Pin) error {
+func (n *node) Pin(pins []plan.Pin) (dropped int, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, pin := range pins {
-		n.pins[pin] = true
+		if n.pinsFull {
+			dropped++
+		} else {
+			n.pins[pin] = true
+		}
+	}
+	return dropped, nil
+}
+
+func (n *node) Unpin(pins []plan.Pin) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, pin := range pins {
+		delete(n.pins, pin)
 	}
 	return nil
 }
 
-func (n *node) hasPin(pin plan.Pin) bool {
+func (n *node) hasPin(c *connection, to *node) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.pins[pin]
+	return n.pins[plan.Pin{Protocol: c.key.Protocol, Client: c.key.Source, Service: c.key.Destination, Node: to.peer.Name.MAC()}]
+}
+
+func (n *node) set() {
+	n.desired.Plan = n.plan
+	n.Set(n.desired)
 }
 
 func start(nodes ...*node) {
@@ -106,10 +182,10 @@ func start(nodes ...*node) {
 		n.Replicator = newReplicator(Config{
 			Log: slog.New(slog.DiscardHandler), Node: n.peer.Name, Marks: testMarks, Port: testPort, Pinner: n, Changed: func() {},
 		}, n.Do)
-		n.Set(n.desired)
+		n.set()
 	}
 	for _, n := range nodes {
-		n.await("it is synced", func() bool { return n.Status().Synced })
+		n.await("it is synced", func() bool { return n.Status().Synced || !n.desired.Edge })
 	}
 }
 
@@ -223,12 +299,23 @@ func awaitEnd(key conntrack.Tuple, nodes ...*node) {
 	}
 }
 
+// awaitScans returns once the node has looked at every entry anew.
+func (n *node) awaitScans() {
+	since := time.Now().Add(minScan)
+	n.await("it has scanned", func() (done bool) {
+		n.work(func() { done = n.kernel.lastScan.After(since) })
+		return done
+	})
+}
+
 // settle returns once the others have applied all that from had to say before the call.
 func settle(from *node, others ...*node) {
 	from.t.Helper()
-	marker := from.connect(service, 0)
+	from.markers++
+	marker := flowTo(otherPod, model.TCP, 60000+from.markers+uint16(from.peer.Underlay.As4()[3])*100, time.Hour)
+	from.create(copyOf(marker, testMarks))
 	for _, n := range others {
-		n.awaitEntry(marker.key)
+		n.awaitEntry(marker.Key)
 	}
 }
 

@@ -1,7 +1,9 @@
 package replica
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"strings"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/edgelb/edgelb/edge/conntrack"
 	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/replica/transport"
 )
 
 var carriedPackets = conntrack.Update{Flags: [2]conntrack.TCPFlags{conntrack.SentACK}}
@@ -18,7 +21,8 @@ func TestACopyLivesAsLongAsItsFlow(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
 	start(a, b)
-	a.connect(service, 0).close()
+	short := a.connect(service, 0)
+	short.close()
 	private := a.connect(privateService, 0)
 	closed, reset := a.connect(service, 0), a.connect(service, 0)
 
@@ -30,7 +34,7 @@ func TestACopyLivesAsLongAsItsFlow(t *testing.T) {
 		t.Errorf("the original still checks windows: %+v", original)
 	}
 	b.awaitEntry(reset.key)
-	if b.entry(private.key) != nil || a.Status().Sent != 2 {
+	if b.entry(private.key) != nil || b.entry(short.key) != nil {
 		t.Errorf("a short connection or one to another address was copied: %+v", a.Status())
 	}
 
@@ -75,12 +79,15 @@ func TestAnUnverifiedResetEndsOnlyAFlowThatHasMoved(t *testing.T) {
 func TestCopiesCarryTheWholeTranslation(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
-	f := sampleMessages()[3].flow
-	f.key.Protocol, f.clientPort, f.lease, f.facts = model.TCP, 4321, time.Hour, proven
-	a.create(f.entry(testMarks))
+	f := transport.Flow{Key: tuple(model.TCP, "[2001:db8::1]:1000", "[2001:db8:100::1]:53"), Lease: time.Hour, Flags: transport.Assured}
+	f.Translation = transport.Translation{Pod: netip.MustParseAddrPort("[fd00::1]:53"), ClientPort: 4321, Offsets: conntrack.Offsets{
+		Sequence: [2]conntrack.SequenceOffset{{Position: 1, Before: 2, After: 3}, {Position: 4, Before: 5, After: 6}},
+		ISN:      7, FirstTimestamp: 8, Timestamp: 9,
+	}}
+	a.create(copyOf(f, testMarks))
 	start(a, b)
 
-	if e := b.entry(f.key); e == nil || translationOf(e) != f.translation {
+	if e := b.entry(f.Key); e == nil || translationOf(e) != f.Translation {
 		t.Errorf("once synced, the copy of %+v is %+v", f, e)
 	}
 }
@@ -108,7 +115,7 @@ func TestAFlowThatEndsElsewhereEndsEverywhere(t *testing.T) {
 	nodes := newNodes(t, 3)
 	a, b, c := nodes[0], nodes[1], nodes[2]
 	start(nodes...)
-	watched, missed, halves, flushed := a.connect(service, 0), a.connect(service, 0), a.connect(service, 0), a.connect(service, 0)
+	watched, halves, flushed := a.connect(service, 0), a.connect(service, 0), a.connect(service, 0)
 	settle(a, b, c)
 
 	b.update(watched.key, conntrack.Update{State: conntrack.TimeWait})
@@ -124,90 +131,83 @@ func TestAFlowThatEndsElsewhereEndsEverywhere(t *testing.T) {
 	a.delete(flushed.key)
 	a.awaitEntry(flushed.key)
 	c.awaitEntry(flushed.key)
-
-	a.stop()
-	b.update(missed.key, conntrack.Update{State: conntrack.Closed})
-	awaitEnd(missed.key, c)
-	start(a)
-	awaitEnd(missed.key, a, b, c)
 }
 
-func TestAFlowThatEndsElsewhereBeforeItsCopyComes(t *testing.T) {
+func TestTheWorkerJudges(t *testing.T) {
 	nodes := newNodes(t, 3)
-	a, b, c := nodes[0], nodes[1], nodes[2]
-	start(nodes...)
-	// The entry that b holds on the tuple of a new connection through a.
-	connectAfter := func(port uint16, flags conntrack.TCPFlags, closedFor time.Duration) conntrack.Tuple {
-		key := conntrack.Tuple{Protocol: model.TCP, Source: netip.AddrPortFrom(client, port), Destination: service}
-		e := (&flow{key: key, translation: translation{pod: pod, clientPort: port}, lease: timeWaitTimeout - closedFor, facts: proven}).entry(testMarks)
-		e.State, e.Flags = conntrack.TimeWait, [2]conntrack.TCPFlags{flags, flags}
-		b.create(e)
-		return a.connect(service, port).key
+	a, b, worker := nodes[0], nodes[1], nodes[2]
+	hostPod(worker, false, a, b)
+	// open leaves the entries of a flow that the first edge has seen begin, and no more.
+	open := func(protocol model.Protocol, port uint16) conntrack.Tuple {
+		f := flowTo(pod, protocol, port, time.Minute)
+		entry := forwarded(f.Key, port)
+		entry.Timeout = f.Lease
+		worker.create(entry)
+		a.create(copyOf(f, testMarks))
+		return f.Key
 	}
-	const midStream, withHandshake = conntrack.SentACK | conntrack.Liberal, conntrack.SentACK | conntrack.WindowScale
-	ended := connectAfter(20000, midStream, 0)
-	reused := []conntrack.Tuple{connectAfter(20001, midStream, time.Minute), connectAfter(20002, withHandshake, 0)}
-	settle(a, b, c)
+	closed := conntrack.Update{State: conntrack.TimeWait}
+	ended, whileAway, beforeCopy := open(model.TCP, 1), open(model.TCP, 2), open(model.TCP, 3)
+	busy, forged, flushed := open(model.UDP, 4), open(model.TCP, 5), open(model.TCP, 6)
+	worker.update(toPod(beforeCopy), closed)
+	start(a, b, worker)
+	awaitEnd(beforeCopy, a, b)
+	b.awaitEntry(flushed)
+	settle(a, b)
+	a.awaitScans()
+	b.awaitScans()
 
-	awaitEnd(ended, a, b, c)
-	for _, key := range reused {
-		for _, n := range nodes {
-			if e := n.entry(key); e == nil || e.State != conntrack.Established {
-				t.Errorf("%s holds the new connection from a reused port as %+v", n.peer.Name, e)
-			}
+	worker.update(toPod(ended), closed)
+	worker.update(toPod(busy), conntrack.Update{Timeout: 10 * time.Minute})
+	worker.delete(toPod(flushed))
+	b.update(forged, conntrack.Update{State: conntrack.Closed, Timeout: resetTimeout})
+	awaitEnd(ended, a, b)
+	b.await("the worker has renewed the copy", func() bool { return b.entry(busy).Timeout > 10*time.Minute })
+	b.await("the worker has overruled the reset", func() bool { e := b.entry(forged); return e != nil && isOpen(e) })
+	worker.awaitScans()
+	for _, key := range []conntrack.Tuple{forged, flushed} {
+		if e := a.entry(key); e == nil || !isOpen(e) {
+			t.Errorf("the live flow from %s is held as %+v", key.Source, e)
+		}
+	}
+
+	for _, n := range nodes {
+		n.stop()
+	}
+	worker.delete(toPod(whileAway))
+	start(a, b, worker)
+	awaitEnd(whileAway, a, b)
+}
+
+func TestACopyIsNotProlongedWithoutPackets(t *testing.T) {
+	nodes := newNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	// The flow moved long ago, and its time is nearly up.
+	f := flowTo(pod, model.TCP, 53, 3*time.Minute)
+	a.create(copyOf(f, testMarks))
+	start(a, b)
+	a.awaitScans()
+	a.work(func() { a.state.flows[f.Key].Flags |= transport.Moved | transport.SawTraffic })
+	a.update(f.Key, carriedPackets)
+
+	a.awaitScans()
+	settle(a, b)
+
+	for _, n := range nodes {
+		if e := n.entry(f.Key); e == nil || e.Timeout > f.Lease {
+			t.Errorf("%s holds %+v", n.peer.Name, e)
 		}
 	}
 }
 
-func TestAFlowThatEndsWhileItsAgentIsDownIsNotBroughtBack(t *testing.T) {
+func TestAMovedFlowGetsTheConfiguredIdleTimeout(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
 	start(a, b)
-	closed := a.connect(service, 0)
-	b.awaitEntry(closed.key)
-	a.stop()
-	closed.close()
-
-	start(a)
-
-	awaitEnd(closed.key, a, b)
-}
-
-func TestAnEndThatNoSessionCarriedComesWithTheNextCopy(t *testing.T) {
-	nodes := newNodes(t, 2)
-	a, b := nodes[0], nodes[1]
-	start(a, b)
-	closed := a.connect(service, 0)
-	b.awaitEntry(closed.key)
-	b.Run(t, fmt.Sprintf("table ip fault { chain in { type filter hook input priority 0; tcp dport %d reject with tcp reset; }; }", testPort), "nft", "-f", "-")
-	closed.close()
-	a.await("it has seen the end", func() bool { return a.Status().Flows == 0 && len(a.Status().Peers) == 0 })
-
-	b.Run(t, "", "nft", "delete table ip fault")
-
-	awaitEnd(closed.key, b)
-}
-
-func TestAFlowThatIsFoundTwiceIsAnnouncedOnce(t *testing.T) {
-	nodes := newNodes(t, 2)
-	a, b := nodes[0], nodes[1]
-	start(a, b)
-	settle(a, b)
-	before, conn := a.Status().Sent, a.connect(service, 0)
-
-	a.calls <- func() { a.watch.young = append([]youngFlow{{key: conn.key}, {key: conn.key}}, a.watch.young...) }
-
-	b.awaitEntry(conn.key)
-	a.await("it has told of the flow", func() bool { return a.Status().Sent > before })
-	if sent := a.Status().Sent - before; sent != 1 {
-		t.Errorf("it sent %d messages", sent)
+	const idle = 1000 * time.Second
+	for _, n := range nodes {
+		n.Run(t, "", "sysctl", "-w", fmt.Sprint("net.netfilter.nf_conntrack_tcp_timeout_established=", idle.Seconds()))
 	}
-}
-
-func TestAMovedFlowIsNotTakenForUnacknowledged(t *testing.T) {
-	nodes := newNodes(t, 2)
-	a, b := nodes[0], nodes[1]
-	start(a, b)
 	conn := a.connect(service, 0)
 	b.awaitEntry(conn.key)
 
@@ -215,7 +215,10 @@ func TestAMovedFlowIsNotTakenForUnacknowledged(t *testing.T) {
 	oneDirection.Timeout = time.Minute
 	b.update(conn.key, oneDirection)
 
-	b.await("the timeout is long again", func() bool { return b.entry(conn.key).Timeout > time.Hour })
+	b.await("the timeout is long again", func() bool { return b.entry(conn.key).Timeout > idle })
+	if e := b.entry(conn.key); e.Timeout > idle*3/2 {
+		t.Errorf("the timeout is %v", e.Timeout)
+	}
 }
 
 func TestAReusedTupleFollowsTheNewConnection(t *testing.T) {
@@ -229,7 +232,7 @@ func TestAReusedTupleFollowsTheNewConnection(t *testing.T) {
 	a.stop()
 	old.reset()
 	a.delete(old.key)
-	reused := (&flow{key: old.key, translation: translation{pod: otherPod, clientPort: 20000}, lease: time.Hour, facts: proven}).entry(testMarks)
+	reused := copyOf(flowTo(otherPod, model.TCP, 20000, time.Hour), testMarks)
 	reused.Flags = [2]conntrack.TCPFlags{conntrack.WindowScale | conntrack.SentACK}
 	a.create(reused)
 	start(a)
@@ -244,81 +247,95 @@ func TestAReusedTupleFollowsTheNewConnection(t *testing.T) {
 func TestUDPLeasesFollowThePackets(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
-	f := flow{key: tuple(model.UDP, "198.51.100.1:53", service.String()), translation: translation{pod: pod, clientPort: 53}, lease: time.Minute, facts: proven}
-	a.create(f.entry(testMarks))
+	f := flowTo(pod, model.UDP, 53, time.Minute)
+	a.create(copyOf(f, testMarks))
 	start(a, b)
 
-	a.update(f.key, conntrack.Update{Timeout: 2 * time.Minute})
-	b.await("the copy outlasts the original", func() bool { return b.entry(f.key).Timeout > 2*time.Minute })
+	a.update(f.Key, conntrack.Update{Timeout: 2 * time.Minute})
+	b.await("the copy outlasts the original", func() bool { return b.entry(f.Key).Timeout > 2*time.Minute })
 
-	a.delete(f.key)
-	awaitEnd(f.key, b)
+	a.delete(f.Key)
+	awaitEnd(f.Key, b)
+}
+
+func TestACopyToARemovedEndpointIsRefused(t *testing.T) {
+	nodes := newNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	f := flowTo(pod, model.UDP, 53, time.Minute)
+	a.create(copyOf(f, testMarks))
+	start(a, b)
+
+	b.plan.removed = pod
+	b.set()
+	awaitEnd(f.Key, b)
+	b.Resync()
+	b.await("it has a full copy again", func() bool { return b.Status().Synced })
+	settle(a, b)
+	if e := b.entry(f.Key); e != nil {
+		t.Errorf("the copy came back: %+v", e)
+	}
+
+	// It may be this edge that is behind.
+	b.plan.removed = otherPod
+	b.set()
+	b.awaitEntry(f.Key)
 }
 
 func TestAFloodIsNotCopied(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
 	var halfOpen []*conntrack.Entry
-	for port := range uint16(3 * maxUnproven) {
-		key := conntrack.Tuple{Protocol: model.TCP, Source: netip.AddrPortFrom(client, port+1), Destination: service}
-		e := (&flow{key: key, translation: translation{pod: pod, clientPort: port + 1}, lease: time.Minute}).entry(testMarks)
-		e.State, e.Flags = conntrack.SynReceived, [2]conntrack.TCPFlags{}
+	for port := range uint16(3 * maxUnassured) {
+		e := copyOf(flowTo(pod, model.TCP, port+1, time.Minute), testMarks)
+		e.State, e.Status, e.Flags = conntrack.SynReceived, conntrack.SeenReply, [2]conntrack.TCPFlags{}
 		halfOpen = append(halfOpen, e)
 	}
 	a.create(halfOpen...)
 	start(a, b)
 
-	b.await("some handshakes are copied", func() bool { return b.Status().Flows >= maxUnproven })
+	b.await("some handshakes are copied", func() bool { return b.Status().Flows >= maxUnassured })
 	settle(a, b)
-	b.await("the rest are not", func() bool { return b.Status().Flows == maxUnproven+1 })
+	b.await("the rest are not", func() bool { return b.Status().Flows == maxUnassured+1 })
 }
 
-func TestAnEdgeThatHostsThePodKeepsAShadow(t *testing.T) {
+func TestAnEdgeThatHostsThePodKeepsASecondaryEntry(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
-	b.desired.Local = func(address netip.Addr) bool { return address == pod.Addr() }
+	hostPod(b, true, a)
 	tunnelled, direct := a.connect(service, 20000), b.connect(service, 20001)
-	towardPod := func(c *connection) conntrack.Tuple {
-		return translation{pod: pod, clientPort: c.key.Source.Port()}.towardPod(c.key)
-	}
-	b.create(&conntrack.Entry{
-		Original: towardPod(tunnelled), Reply: towardPod(tunnelled).Reverse(), Mark: testMarks.Return(1),
-		Status: conntrack.SeenReply | conntrack.Assured, State: conntrack.Established, Timeout: time.Hour,
-	})
+	b.create(forwarded(tunnelled.key, 20000))
 	start(a, b)
 
 	for _, c := range []*connection{tunnelled, direct} {
-		b.await("there is a shadow", func() bool { e := b.entry(towardPod(c)); return e != nil && isShadow(e) })
-		if e := b.entry(towardPod(c).Reverse()); e == nil || e.Original != c.key {
+		b.await("there is a secondary entry", func() bool { e := b.entry(toPod(c.key)); return e != nil && isSecondary(e) })
+		if e := b.entry(toPod(c.key).Reverse()); e == nil || e.Original != c.key {
 			t.Errorf("the pod's replies match %+v", e)
 		}
 	}
 
 	a.awaitEntry(direct.key)
-	// A longer lease renews the shadow, which must still end with its flow.
+	// A longer lease renews the secondary entry, which must still end with its flow.
 	a.update(direct.key, carriedPackets)
 	a.update(direct.key, conntrack.Update{Timeout: 10 * 24 * time.Hour})
 	b.await("the lease is renewed", func() bool { return b.entry(direct.key).Timeout > 10*24*time.Hour })
 	direct.close()
-	b.await("the shadow is gone", func() bool { return b.entry(towardPod(direct)) == nil })
+	b.await("the secondary entry is gone", func() bool { return b.entry(toPod(direct.key)) == nil })
 
 	b.stop()
 	b.delete(tunnelled.key)
-	b.desired = Desired{}
+	b.desired.Edge = false
 	start(b)
-	b.await("the next agent removes the orphan", func() bool { return b.entry(towardPod(tunnelled)) == nil })
+	b.await("the next agent removes the orphan", func() bool { return b.entry(toPod(tunnelled.key)) == nil })
 }
 
-func TestAShadowKeepsThePortThatThePodKnows(t *testing.T) {
+func TestASecondaryEntryKeepsThePortThatThePodKnows(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
-	b.desired.Local = func(address netip.Addr) bool { return address == pod.Addr() }
+	hostPod(b, true, a)
 	conn := a.connect(service, 20000)
-	towardPod, fromPod := tuple(model.TCP, "198.51.100.1:20000", pod.String()), tuple(model.TCP, pod.String(), "198.51.100.1:30000")
-	b.create(&conntrack.Entry{
-		Original: towardPod, Reply: fromPod, Mark: testMarks.Return(1),
-		Status: conntrack.SeenReply | conntrack.Assured, State: conntrack.Established, Timeout: time.Hour,
-	})
+	entry := forwarded(conn.key, 30000)
+	towardPod, fromPod := entry.Original, entry.Reply
+	b.create(entry)
 	start(a, b)
 	b.awaitEntry(conn.key)
 	b.stop()
@@ -328,8 +345,8 @@ func TestAShadowKeepsThePortThatThePodKnows(t *testing.T) {
 	if e := b.entry(conn.key); e == nil || e.Reply != fromPod {
 		t.Errorf("the copy is %+v", e)
 	}
-	if e := b.entry(towardPod); e == nil || !isShadow(e) || e.Reply != fromPod {
-		t.Errorf("the shadow is %+v", e)
+	if e := b.entry(towardPod); e == nil || !isSecondary(e) || e.Reply != fromPod {
+		t.Errorf("the secondary entry is %+v", e)
 	}
 	if e := a.entry(conn.key); e == nil || e.Reply != towardPod.Reverse() {
 		t.Errorf("the original became %+v", e)
@@ -339,24 +356,23 @@ func TestAShadowKeepsThePortThatThePodKnows(t *testing.T) {
 func TestOnlyFlowsToReplicatedAddressesAreInstalled(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
-	a.desired.Replicated = func(netip.Addr) bool { return true }
-	start(a, b)
+	a.plan.sharesAll = true
 	early := a.connect(privateService, 0)
+	start(a, b)
 
-	b.await("it refuses the flow", func() bool { return b.Status().Refused > 0 })
 	if e := b.entry(early.key); e != nil {
 		t.Fatalf("installed %+v", e)
 	}
 
-	b.desired.Replicated = a.desired.Replicated
-	b.Set(b.desired)
+	b.plan.sharesAll = true
+	b.set()
 	b.awaitEntry(early.key)
 }
 
 func TestKeys(t *testing.T) {
 	nodes := newNodes(t, 2)
 	a, b := nodes[0], nodes[1]
-	setKeys := func(n *node, keys ...[]byte) { n.desired.Keys = keys; n.Set(n.desired) }
+	setKeys := func(n *node, keys ...[]byte) { n.desired.Keys = keys; n.set() }
 	b.desired.Keys = [][]byte{keyB}
 	conn := a.connect(service, 0)
 	start(a, b)
@@ -389,48 +405,117 @@ func TestPlainTextIsRejected(t *testing.T) {
 		return err
 	}))
 	defer conn.Close()
-	open := sampleMessages()[1]
-	_, err := conn.Write(encode(message{kind: kindHello, hello: hello{node: a.peer.Name}}, open))
+	open := transport.Message{Kind: transport.Open, Flow: flowTo(pod, model.TCP, 1000, time.Hour)}
+	_, err := conn.Write(open.Append(nil))
 	a.must(err)
 
 	b.await("it rejects the connection", func() bool { return b.Status().Rejected == 1 })
-	if e := b.entry(open.key); e != nil {
+	if e := b.entry(open.Key); e != nil {
 		t.Errorf("installed %+v", e)
 	}
 }
 
-func TestWorkersFeedPins(t *testing.T) {
+func TestStrangersDoNotCrowdOutNodes(t *testing.T) {
 	nodes := newNodes(t, 2)
-	edge, worker := nodes[0], nodes[1]
-	direct := func(address netip.Addr) bool { return address == directService.Addr() }
-	edge.desired.Edges, edge.desired.Feeders, edge.desired.Direct = nil, []model.NodeName{worker.peer.Name}, direct
-	worker.desired.Edge, worker.desired.Direct = false, direct
-	early := worker.connect(directService, 0)
-	start(worker, edge)
+	a, b := nodes[0], nodes[1]
+	start(b)
+	conn := a.connect(service, 0)
+	b.IP(t, "address add 198.18.0.1/16 dev lo")
+	idle := func(on *node, from netip.Addr) (c net.Conn) {
+		on.must(on.Do(func() (err error) {
+			c, err = net.DialTCP("tcp", &net.TCPAddr{IP: from.AsSlice()}, net.TCPAddrFromAddrPort(netip.AddrPortFrom(b.peer.Underlay, testPort)))
+			return err
+		}))
+		t.Cleanup(func() { _ = c.Close() })
+		return c
+	}
+	// Some come from outside, and some from pods behind the other node's address.
+	var last net.Conn
+	for i := range 300 {
+		idle(b, netip.AddrFrom4([4]byte{198, 18, byte(i / 200), byte(1 + i%200)}))
+		last = idle(a, a.peer.Underlay)
+	}
 
-	pin := pinOf(early.key, worker.peer.Name.MAC())
-	if !edge.hasPin(pin) {
-		t.Errorf("the edge was synced without %+v", pin)
+	start(a)
+	b.awaitEntry(conn.key)
+
+	_ = last.SetDeadline(time.Now().Add(time.Millisecond))
+	if _, err := last.Read(make([]byte, 1)); errors.Is(err, io.EOF) {
+		t.Error("the node got through only when the idle connections had timed out")
+	}
+}
+
+func TestOnlyACopyTakenAsAnEdgeCounts(t *testing.T) {
+	nodes := newNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	b.desired.Edge, b.plan.hosts = false, true
+	conn := a.connect(service, 0)
+	start(a, b)
+	b.await("it has a session as a worker", func() bool { return len(b.Status().Peers) == 1 })
+	if b.Status().Synced {
+		t.Error("a worker is synced")
+	}
+
+	promote := func() {
+		for _, b.desired.Edge = range []bool{false, true} {
+			b.set()
+		}
+	}
+	for i, call := range []func(){promote, b.Resync, promote} {
+		// Its loop is busy meanwhile, and no call waits for that.
+		b.work(func() {
+			if call(); b.Status().Synced {
+				t.Errorf("synced as soon as call %d returned", i)
+			}
+		})
+		b.await("it is synced", func() bool { return b.Status().Synced })
+		if b.entry(conn.key) == nil {
+			t.Fatalf("after call %d, synced without the other edge's flow", i)
+		}
+	}
+}
+
+func startWithDirect(t *testing.T, pinsFull bool) (edge, worker *node, early *connection) {
+	nodes := newNodes(t, 2)
+	edge, worker = nodes[0], nodes[1]
+	edge.desired.Edges, edge.desired.PinSources, edge.plan.direct, edge.pinsFull = nil, []model.NodeName{worker.peer.Name}, true, pinsFull
+	worker.desired.Edge, worker.plan.direct = false, true
+	early = worker.connect(directService, 0)
+	start(worker, edge)
+	return edge, worker, early
+}
+
+func TestPinsLastAsLongAsTheirFlows(t *testing.T) {
+	edge, worker, early := startWithDirect(t, false)
+	if !edge.hasPin(early, worker) {
+		t.Error("the edge was synced without the pin")
 	}
 	late, own := worker.connect(directService, 0), edge.connect(directService, 0)
-	edge.await("later flows are pinned", func() bool {
-		return edge.hasPin(pinOf(late.key, worker.peer.Name.MAC())) && edge.hasPin(pinOf(own.key, edge.peer.Name.MAC()))
-	})
+	edge.await("later flows are pinned", func() bool { return edge.hasPin(late, worker) && edge.hasPin(own, edge) })
 
 	edge.forgetPins()
 	edge.Resync()
 	edge.await("it is synced again", func() bool { return edge.Status().Synced })
-	if !edge.hasPin(pin) {
-		t.Errorf("a resync did not bring back %+v", pin)
+	if !edge.hasPin(early, worker) || !edge.hasPin(own, edge) {
+		t.Error("a resync did not bring back the pins")
+	}
+
+	late.close()
+	own.reset()
+	edge.await("ended flows are unpinned", func() bool { return !edge.hasPin(late, worker) && !edge.hasPin(own, edge) })
+	if !edge.hasPin(early, worker) {
+		t.Error("an open flow was unpinned")
 	}
 }
 
-func TestQueueIsBounded(t *testing.T) {
-	q := newQueue(make([]byte, 2*maxQueued))
-	if !q.push(make([]byte, maxQueued)) || q.push([]byte{0}) {
-		t.Error("the queue does not hold exactly its bound beside the full copy")
-	}
-	if q.take(); !q.push(make([]byte, maxQueued)) || q.push([]byte{0}) {
-		t.Error("the queue does not hold exactly its bound after the full copy")
+func TestAFullPinMapIsCountedAndEndsNoSession(t *testing.T) {
+	edge, worker, _ := startWithDirect(t, true)
+	worker.connect(directService, 0)
+	edge.await("it counts the second pin", func() bool { return edge.Status().PinsDropped >= 2 })
+	worker.awaitScans()
+
+	// A new session would have reported both again.
+	if status := edge.Status(); status.PinsDropped != 2 || !strings.Contains(status.LastError, "full") {
+		t.Errorf("the status is %+v", status)
 	}
 }

@@ -312,11 +312,11 @@ func (s *failoverScene) noControlPlane(t *testing.T) {
 }
 
 func (s *failoverScene) endedFlows(t *testing.T) {
-	// After a reset that is not exact, the kernel keeps a flow that never moved for as long as unacknowledged data.
+	// After a reset that is not exact, the kernel keeps a flow for as long as unacknowledged data.
 	setTimeouts := func(seconds int) {
-		for _, edge := range s.Edges() {
+		for _, node := range s.Nodes() {
 			for _, name := range []string{"unacknowledged", "max_retrans"} {
-				edge.Sysctl(t, fmt.Sprintf("net.netfilter.nf_conntrack_tcp_timeout_%s=%d", name, seconds))
+				node.Sysctl(t, fmt.Sprintf("net.netfilter.nf_conntrack_tcp_timeout_%s=%d", name, seconds))
 			}
 		}
 	}

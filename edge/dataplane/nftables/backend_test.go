@@ -236,7 +236,7 @@ func TestAPinFromAWorkerSteersThePacket(t *testing.T) {
 		}
 		client := netip.MustParseAddrPort(conn.LocalAddr().String())
 		for _, node := range []model.MAC{model.NodeName("edge2").MAC(), pinned} { // the second replaces the first
-			if err := backend.Pin([]plan.Pin{{Protocol: model.UDP, Client: client, Service: service, Node: node}}); err != nil {
+			if _, err := backend.Pin([]plan.Pin{{Protocol: model.UDP, Client: client, Service: service, Node: node}}); err != nil {
 				t.Fatal(err)
 			}
 		}

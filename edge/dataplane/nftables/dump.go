@@ -117,8 +117,11 @@ func verdictText(verdict nl.Attributes) string {
 	return "another verdict"
 }
 
-func (s *socket) hasElement(protocol uint8, e element) bool {
+func (s *socket) elementValue(protocol uint8, e element) (value string, found bool) {
 	var request batch
 	request.elementList(unix.NFT_MSG_GETSETELEM, protocol, []element{e}, 0)
-	return s.conn.Exchange(request.Buffer, func(nl.Message) {}) == nil
+	err := s.conn.Exchange(request.Buffer, func(message nl.Message) {
+		value = parseElement(e.set, message.Netfilter().Get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).Get(unix.NFTA_LIST_ELEM)).value
+	})
+	return value, err == nil
 }

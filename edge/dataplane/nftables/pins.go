@@ -60,33 +60,60 @@ func jhash(data []byte, seed uint32) uint32 {
 	return state[2]
 }
 
-// Pin implements dataplane.Pinner. It does nothing while no Direct service is spread from here.
-func (b *Backend) Pin(pins []plan.Pin) error {
-	const perBatch = 4096
-	for chunk := range slices.Chunk(pins, perBatch) {
-		if !b.pinning.Load() {
-			return nil
+const pinsPerBatch = 4096
+
+// Pin implements dataplane.Pinner. It does nothing while this edge has no Direct service.
+func (b *Backend) Pin(pins []plan.Pin) (dropped int, err error) {
+	for chunk := range slices.Chunk(b.pinElements(pins), pinsPerBatch) {
+		if err = b.replacePins(chunk, chunk); errors.Is(err, unix.ENFILE) {
+			// The map is full, which must not keep those in it from being renewed.
+			held := b.heldPins(chunk, false)
+			dropped, err = dropped+len(chunk)-len(held), b.replacePins(held, held)
 		}
-		if err := b.pinAll(chunk); err != nil {
-			return fmt.Errorf("pin %d flows: %w", len(chunk), err)
+		if err != nil {
+			return dropped, fmt.Errorf("pin %d flows: %w", len(chunk), err)
+		}
+	}
+	return dropped, nil
+}
+
+// Unpin implements dataplane.Pinner.
+func (b *Backend) Unpin(pins []plan.Pin) error {
+	for chunk := range slices.Chunk(b.pinElements(pins), pinsPerBatch) {
+		if err := b.replacePins(b.heldPins(chunk, true), nil); err != nil {
+			return fmt.Errorf("unpin %d flows: %w", len(chunk), err)
 		}
 	}
 	return nil
 }
 
-func (b *Backend) pinAll(pins []plan.Pin) error {
+func (b *Backend) pinElements(pins []plan.Pin) (elements []element) {
+	if !b.pinning.Load() {
+		return nil
+	}
 	nodes := make(map[string]string, len(pins))
 	for _, pin := range pins {
 		nodes[pinKey(pin)] = string(pin.Node[:])
 	}
-	var old, renewed []element
 	for key, node := range nodes {
-		old, renewed = append(old, element{set: reportedPins, key: key}), append(renewed, element{reportedPins, key, node})
+		elements = append(elements, element{reportedPins, key, node})
 	}
+	return elements
+}
+
+// heldPins returns the pins whose key is in the map, and if asked only those with the same node.
+func (b *Backend) heldPins(pins []element, sameNode bool) []element {
+	return slices.DeleteFunc(slices.Clone(pins), func(pin element) bool {
+		node, held := b.kernel.elementValue(unix.NFPROTO_NETDEV, pin)
+		return !held || sameNode && node != pin.value
+	})
+}
+
+func (b *Backend) replacePins(old, next []element) error {
 	replace := func(remove uint16, old []element) error {
 		var batch batch
 		batch.elements(remove, unix.NFPROTO_NETDEV, old, 0)
-		batch.elements(unix.NFT_MSG_NEWSETELEM, unix.NFPROTO_NETDEV, renewed, dataplane.PinLifetime)
+		batch.elements(unix.NFT_MSG_NEWSETELEM, unix.NFPROTO_NETDEV, next, dataplane.PinLifetime)
 		return b.kernel.commit(&batch)
 	}
 	err := replace(msgDestroyElement, old)
@@ -94,5 +121,5 @@ func (b *Backend) pinAll(pins []plan.Pin) error {
 		return err
 	}
 	// Before Linux 6.3, deleting an element that is not there fails the batch.
-	return replace(unix.NFT_MSG_DELSETELEM, slices.DeleteFunc(old, func(e element) bool { return !b.kernel.hasElement(unix.NFPROTO_NETDEV, e) }))
+	return replace(unix.NFT_MSG_DELSETELEM, b.heldPins(old, false))
 }

@@ -1,5 +1,3 @@
-// Package replica looks after conntrack: it removes stale entries, and copies
-// flows among the edges so that any of them can carry any flow.
 package replica
 
 import (
@@ -26,9 +24,9 @@ func PodsInUse(marks model.Marks) (map[netip.Addr]bool, error) {
 }
 
 // Cleanup deletes the entries that replication may have put on this node:
-// those of steered flows, and their shadows. It returns how many it deleted.
+// those of steered flows, and their secondary entries. It returns how many it deleted.
 func Cleanup(marks model.Marks) (int, error) {
 	return conntrack.DeleteWhere(func() func(*conntrack.Entry) bool {
-		return func(e *conntrack.Entry) bool { return isShadow(e) || hasSteerMark(e, marks) }
+		return func(e *conntrack.Entry) bool { return isSecondary(e) || hasSteerMark(e, marks) }
 	})
 }

@@ -60,7 +60,10 @@ func TestDropStale(t *testing.T) {
 	}
 
 	var deleted int
-	n.must(n.Do(func() (err error) { deleted, err = conntrack.DropStale(func() []conntrack.Current { return current }); return err }))
+	n.must(n.Do(func() (err error) {
+		deleted, err = conntrack.DropStale(func() []conntrack.Current { return current })
+		return err
+	}))
 
 	if deleted != wantDeleted {
 		t.Errorf("deleted %d entries, want %d", deleted, wantDeleted)
@@ -78,7 +81,7 @@ func TestPodsInUseAndCleanup(t *testing.T) {
 	var keys []conntrack.Tuple
 	for i, mark := range []uint32{testMarks.Steer() | 0xff00, testMarks.Return(2), testMarks.Steer(), testMarks.Keep(), testMarks.Masquerade, 0} {
 		key := conntrack.Tuple{Protocol: model.TCP, Source: netip.AddrPortFrom(client, uint16(1000+i)), Destination: service}
-		e := (&flow{key: key, translation: translation{pod: netip.AddrPortFrom(podOf(i), 80), clientPort: 1}, lease: time.Hour}).entry(testMarks)
+		e := copyOf(flowTo(netip.AddrPortFrom(podOf(i), 80), model.TCP, key.Source.Port(), time.Hour), testMarks)
 		if e.Mark = mark; i == 2 {
 			e.State = conntrack.TimeWait
 		}

@@ -9,8 +9,17 @@ import (
 	"github.com/edgelb/edgelb/edge/replica/transport"
 )
 
-// lingering lets the last packets of an ended connection through an edge that carries it.
-const lingering = 2 * time.Second
+const (
+	// lingering lets the last packets of an ended connection through an edge that carries it.
+	lingering     = 2 * time.Second
+	tombstoneLife = 30 * time.Second
+)
+
+// tombstone keeps an update that crossed a connection's end from bringing it back. Only a flow with no judge needs one.
+type tombstone struct {
+	generation transport.Generation
+	until      time.Duration
+}
 
 // record is what an edge knows about a flow beyond its entry.
 type record struct {
@@ -86,6 +95,15 @@ func (s *State) doubt(key conntrack.Tuple, rec *record) {
 	s.send(rec.judge, transport.Ended, s.flowOf(key, rec))
 }
 
+// vouch announces a doubted flow that lives. Its new generation outranks whatever made others drop it.
+func (s *State) vouch(key conntrack.Tuple, rec *record) {
+	rec.generation, rec.doubted = max(s.clock, rec.generation+1), false
+	rec.Flags |= transport.SawTraffic // so that it announces the end too
+	if s.announce(transport.Open, key, rec); rec.judged {
+		s.send(rec.judge, transport.Open, s.flowOf(key, rec))
+	}
+}
+
 // adopt tracks an entry that packets or an earlier agent made.
 func (s *State) adopt(e *conntrack.Entry) *record {
 	f := transport.Flow{Key: e.Original, Translation: translationOf(e), Lease: e.Timeout, Flags: flagsOf(e)}
@@ -93,7 +111,7 @@ func (s *State) adopt(e *conntrack.Entry) *record {
 		f.Flags |= transport.SawTraffic // it cannot be told from a copy, and to assume so ends nothing
 	}
 	if isFresh(e) || !s.scan.Adopt {
-		f.Generation, f.Lease = s.clock, s.leaseFor(s.now+e.Timeout)-s.now
+		f.Generation, f.Lease = max(s.clock, s.ended[f.Key].generation+1), s.leaseFor(s.now+e.Timeout)-s.now
 	}
 	if isFresh(e) {
 		s.do(Update{f.Key, conntrack.Update{Flags: liberal}})
@@ -186,6 +204,9 @@ func (s *State) end(key conntrack.Tuple, rec *record, e *conntrack.Entry) {
 		s.do(Update{key, conntrack.Update{Timeout: lingering, State: conntrack.TimeWait, Flags: [2]conntrack.TCPFlags{conntrack.SentFirstFIN}}})
 	}
 	s.remove(key, rec)
+	if key.Protocol == model.TCP && !rec.judged && len(s.ended) < maxYoung {
+		s.ended[key] = tombstone{rec.generation, s.now + tombstoneLife}
+	}
 	if used && key.Protocol == model.TCP {
 		s.announce(transport.Ended, key, rec)
 	} else if used {

@@ -175,13 +175,15 @@ func (s *State) adoptSecondaries() {
 	for key, rec := range s.flows {
 		if len(s.scan.secondaries) == 0 {
 			break
-		} else if toPod, found := s.scan.secondaries[rec.fromPod(key)]; found && rec.generation == 0 {
-			rec.ClientPort, rec.local = toPod.Source.Port(), true
-			delete(s.scan.secondaries, rec.fromPod(key))
+		} else if e, found := s.scan.secondaries[rec.fromPod(key)]; found && rec.generation == 0 {
+			rec.ClientPort, rec.local = e.Original.Source.Port(), true
+			delete(s.scan.secondaries, e.Reply)
+		} else if found && isClosed(&e) {
+			s.do(Delete{e}) // it is the last connection's
 		}
 	}
-	for fromPod, toPod := range s.scan.secondaries {
-		flow := transport.Flow{Key: toPod, Translation: transport.Translation{Pod: toPod.Destination, ClientPort: toPod.Source.Port()}}
+	for fromPod, e := range s.scan.secondaries {
+		flow := transport.Flow{Key: e.Original, Translation: transport.Translation{Pod: e.Original.Destination, ClientPort: e.Original.Source.Port()}}
 		s.do(&Read{Message: transport.Message{Flow: flow}, podPort: fromPod.Destination.Port()})
 	}
 	s.scan.secondaries = nil

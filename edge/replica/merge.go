@@ -25,8 +25,8 @@ func (s *State) receive(from *peer, m *transport.Message) {
 	if same && m.Kind == transport.Alive {
 		rec.judged = rec.judged || rec.judge == from
 		if rec.doubted {
-			rec.installed, rec.doubted = false, false
-			s.announce(transport.Open, m.Key, rec) // others may have dropped it
+			rec.installed = false
+			s.vouch(m.Key, rec)
 		}
 	}
 	if same && rec.installed && m.Generation == rec.generation && s.now+m.Lease <= rec.lease+slack &&
@@ -59,18 +59,24 @@ func (s *State) found(f *Found) {
 	}
 	same := rec != nil && rec.Translation == f.Translation
 	current := same && rec.generation <= f.Generation
+	// The pod is here, and neither of the entries that carry the flow has seen an end.
+	seenOpen := hasSecondary && rec.Has(transport.SawTraffic) && toPod.State == conntrack.Established && e != nil && e.State == conntrack.Established
 	switch {
 	case f.Kind == transport.Open && f.Lease > 0, f.Kind == transport.Alive && same:
 		s.merge(f, rec, e)
 	case f.Kind == transport.Ended && current && rec.judged:
+		rec.generation = f.Generation
 		s.doubt(key, rec)
-	case f.Kind == transport.Ended && current && !(hasSecondary && toPod.State == conntrack.Established && e != nil && e.State == conntrack.Established),
+	case f.Kind == transport.Ended && current && !seenOpen,
 		f.Kind == transport.Dead && current,
 		// The original is gone, and no packet ever came here.
 		f.Kind == transport.Gone && current && f.Has(transport.SawTraffic) && !rec.Has(transport.SawTraffic) && !rec.judged && !rec.local:
 		rec.generation = f.Generation
 		s.end(key, rec, e)
-	case (f.Kind == transport.Gone && rec != nil || f.Kind == transport.Ended && current) && e != nil && e.Timeout > slack:
+	case f.Kind == transport.Ended && current:
+		rec.generation = f.Generation
+		s.vouch(key, rec)
+	case (f.Kind == transport.Gone && rec != nil || f.Kind == transport.Ended && rec != nil && rec.generation > f.Generation) && e != nil && e.Timeout > slack:
 		s.announce(transport.Open, key, rec) // the flow lives, so the sender gets its copy back
 	case f.Kind != 0:
 	case rec == nil && f.young && e != nil && isOpen(e) && s.shares(key) && (e.Status&conntrack.Assured != 0 || admit(&s.scan.unassured[key.Protocol])):
@@ -89,6 +95,10 @@ func (s *State) found(f *Found) {
 func (s *State) merge(f *Found, rec *record, e *conntrack.Entry) {
 	same := rec != nil && rec.Translation == f.Translation
 	switch {
+	case rec == nil && f.Generation != 0 && f.Generation <= s.ended[f.Key].generation:
+		f.Generation = s.ended[f.Key].generation
+		s.broadcast(transport.Ended, f.Flow)
+		return
 	case rec == nil && f.podPort != 0 && (e == nil || !isOpen(e)) && !s.carries(f.Entries[1], f.ToPod(f.Key)) &&
 		s.desired.Plan.Hosts(f.Key.Protocol, f.Key.Destination, f.Pod):
 		s.broadcast(transport.Dead, f.Flow) // the pod is here, and nothing leads to it
@@ -113,6 +123,10 @@ func (s *State) merge(f *Found, rec *record, e *conntrack.Entry) {
 	}
 	flow := f.Flow
 	flow.Flags &= sharedFlags
+	if same && rec.generation != 0 && rec.Has(transport.SawTraffic) && !flow.Has(transport.Moved) {
+		flow.Flags |= transport.Moved // the entry has the last connection's window, and will not show a move
+		s.broadcast(transport.Open, flow)
+	}
 	s.consult(f.Key, s.add(&flow))
 }
 

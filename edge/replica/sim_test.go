@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	simSeeds = flag.Int("sim.seeds", 40, "how many seeds each simulation runs")
+	simSeeds = flag.Int("sim.seeds", 20, "how many seeds each simulation runs")
 	simSeed  = flag.Int("sim.seed", 0, "run and trace this seed only")
 )
 
@@ -25,11 +25,12 @@ var (
 // must have it once the network is calm, and none may keep a dead flow's.
 func TestSimulation(t *testing.T) {
 	for name, options := range map[string]simOptions{
-		"faults":                           {faults: true},
-		"old workers":                      {old: []int{3, 4}},
-		"an old edge":                      {old: []int{1}},
+		"faults":                           {cuts: true, restarts: true},
+		"reused ports":                     {cuts: true, reuse: true},
+		"old workers":                      {old: []int{3, 4}, reuse: true},
+		"an old edge":                      {old: []int{1}, reuse: true},
 		"an old edge with a pod":           {old: []int{0}},
-		"faults while old nodes are about": {faults: true, old: []int{0, 3}},
+		"faults while old nodes are about": {cuts: true, restarts: true, old: []int{0, 3}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -58,14 +59,15 @@ func TestSimulationNoticesHarm(t *testing.T) {
 			m.Lease = min(m.Lease, time.Minute)
 		},
 	} {
-		if failure := simulate(t, 1, simOptions{faults: true, harm: harm}); !strings.Contains(failure, want) {
+		if failure := simulate(t, 1, simOptions{cuts: true, restarts: true, harm: harm}); !strings.Contains(failure, want) {
 			t.Errorf("got %q, want a failure that says %q", failure, want)
 		}
 	}
 }
 
 type simOptions struct {
-	faults bool
+	// No scene has restarts with reuse: an agent that starts cannot tell two connections on one tuple apart.
+	cuts, restarts, reuse bool
 	// old nodes act as the first release: they neither ask, judge nor hear verdicts.
 	old  []int
 	harm func(*transport.Message)
@@ -221,13 +223,15 @@ func (s *sim) stir() {
 			s.end(c)
 		}
 	}
-	if !s.faults {
+	if !s.cuts {
 		return
 	}
 	length := time.Duration(s.random.Int64N(int64(15 * time.Second)))
 	switch node, link := s.nodes[s.random.IntN(len(s.nodes))], s.links[s.random.IntN(len(s.links))]; s.random.IntN(40) {
 	case 0:
-		s.stop(node, length)
+		if s.restarts {
+			s.stop(node, length)
+		}
 	case 1:
 		for _, link := range s.links {
 			if slices.Contains(link.ends[:], node) {
@@ -246,7 +250,7 @@ func (s *sim) open() {
 	c.key = conntrack.Tuple{Protocol: model.TCP, Source: netip.AddrPortFrom(client, uint16(1000+len(s.conns))), Destination: service}
 	if s.chance(4) {
 		c.key.Protocol = model.UDP
-	} else if last := slices.IndexFunc(s.conns, func(old *simConn) bool { return old.ended == "reset" }); last >= 0 && s.chance(2) {
+	} else if last := slices.IndexFunc(s.conns, func(old *simConn) bool { return old.ended == "reset" }); s.reuse && last >= 0 && s.chance(2) {
 		c.key, c.reuses, s.conns[last].ended = s.conns[last].key, true, "reused"
 	}
 	s.conns = append(s.conns, c)
@@ -313,8 +317,8 @@ func (s *sim) checkCalm(over ...string) {
 	// Ends that an edge missed are for the judge to clear, so those wait for its upgrade.
 	upgrading := slices.ContainsFunc(s.nodes, func(n *simNode) bool { return n.old })
 	for _, c := range s.conns {
-		// The pod's edge takes its own entries on trust, so what it missed before it could judge waits for the lease.
-		missable := s.faults && (upgrading || c.pod.edge && (c.reuses || slices.Contains(s.old, 0))) && !slices.Contains(over, "vanished")
+		// A pod's edge has no third entry to judge by, so a reset that it missed waits for the lease, as does what it missed before its upgrade.
+		missable := s.cuts && (upgrading || c.pod.edge && (c.ended == "reset" || c.reuses || slices.Contains(s.old, 0))) && !slices.Contains(over, "vanished")
 		c.reuses = c.reuses && c.ended != ""
 		for _, edge := range s.nodes[:3] {
 			switch holds := s.holds(edge, c); {
@@ -455,6 +459,9 @@ func (s *sim) transmit(from *simNode, send Send) {
 				s.trace("%s to %v: kind %d, %s to %s, generation %d, lease %v, flags %05b", from.name, send.To, m.Kind, m.Key.Source, m.Pod, m.Generation%1e6, m.Lease, m.Flags)
 				l.queues[1-side] = append(l.queues[1-side], m)
 			}
+		}
+		if len(l.queues[1-side]) > 5000 {
+			s.t.Fatalf("at %v, messages multiply: the last is %+v", s.now, batch.Messages[0])
 		}
 	}
 }

@@ -11,6 +11,7 @@
 package replica
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -58,6 +59,7 @@ type State struct {
 	synced      bool
 
 	flows  map[conntrack.Tuple]*record
+	ended  map[conntrack.Tuple]tombstone
 	hosted map[hostedID]hostedFlow
 	pins   pins.Table
 	// young are flows to look at again, in order.
@@ -88,8 +90,8 @@ type scan struct {
 	quiet bool
 	// unassured counts such flows among those that are shared, and candidates those that may be.
 	unassured, candidates [1 << 8]int
-	// secondaries holds those of an earlier agent: the original tuple by the reply's.
-	secondaries map[conntrack.Tuple]conntrack.Tuple
+	// secondaries holds those of an earlier agent, by their reply tuples.
+	secondaries map[conntrack.Tuple]conntrack.Entry
 }
 
 // NewState returns the state of a node that knows nothing yet.
@@ -97,7 +99,7 @@ func NewState(now time.Time, node model.NodeName, marks model.Marks) *State {
 	return &State{
 		node: node, marks: marks, start: now, desired: Desired{Plan: plan.Replication{}},
 		peers: map[transport.Link]*peer{}, copied: map[model.NodeName]bool{},
-		flows: map[conntrack.Tuple]*record{}, hosted: map[hostedID]hostedFlow{}, pins: pins.Table{},
+		flows: map[conntrack.Tuple]*record{}, ended: map[conntrack.Tuple]tombstone{}, hosted: map[hostedID]hostedFlow{}, pins: pins.Table{},
 	}
 }
 
@@ -249,7 +251,7 @@ func (e Created) apply(s *State) {
 func (e ScanStarted) apply(s *State) {
 	s.scan = scan{
 		ScanStarted: e, began: s.now, audit: s.now/time.Minute != s.scan.began/time.Minute, quiet: true,
-		secondaries: map[conntrack.Tuple]conntrack.Tuple{},
+		secondaries: map[conntrack.Tuple]conntrack.Entry{},
 	}
 }
 
@@ -265,7 +267,7 @@ func (e Listed) apply(s *State) {
 	}
 	switch {
 	case isSecondary(e.Entry):
-		s.scan.secondaries[e.Reply] = key
+		s.scan.secondaries[e.Reply] = *e.Entry
 	case steered && rec != nil:
 		if s.isShort(rec, e.Entry) || rec.local && (s.scan.audit || e.State > conntrack.Established) {
 			s.read(key)
@@ -291,6 +293,7 @@ func admit(count *int) bool {
 // apply looks up what was not listed, since a dump can skip an entry when its neighbours change.
 func (ScanEnded) apply(s *State) {
 	s.adoptSecondaries()
+	maps.DeleteFunc(s.ended, func(_ conntrack.Tuple, t tombstone) bool { return t.until < s.now })
 	for key, rec := range s.flows {
 		if rec.seen < s.scan.began || !rec.installed || rec.local && s.scan.Adopt {
 			s.read(key)

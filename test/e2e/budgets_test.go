@@ -76,7 +76,7 @@ func refusesWhatGrowsPastItsBudget(t *testing.T, l *lab.Lab) {
 	shrink := listNotReady(t, l, "growing", "worker1", netip.AddrFrom4([4]byte{10, 244, 11, 99}), 1)
 	l.AwaitCondition(t, "EdgeService", "growing", "Ready", metav1.ConditionFalse, "OverBudget")
 	l.Router.AwaitRoute(t, address.Primary())
-	if said, _ := l.Control.Try(lab.Binary(t), "explain", address.Primary().String()); !strings.Contains(said, "ports × endpoints × addresses") {
+	if said, _ := l.Control.Try(lab.Binary(t), "explain", address.Primary().String()); !strings.Contains(said, fmt.Sprintf("the budget of %d entries", model.MaxEntries)) {
 		t.Errorf("explain does not name the budget:\n%s", said)
 	}
 

@@ -131,11 +131,11 @@ func obeysPolicyForCopiedFlows(t *testing.T, l *lab.Lab) {
 		}
 	}
 	for _, addr := range addrs.All() {
-		lab.Eventually(t, "the pod's edge has the other's flows", func() error {
+		lab.Eventually(t, "the pod's edge has copied the other's flows, or has had them removed", func() error {
 			flows := func(edge string) int {
 				return strings.Count(strings.Join(l.Host(edge).Conntrack(t, addr), ""), "src="+l.Host(lab.Stranger).Like(addr).String()+" ")
 			}
-			if copies, originals := flows("edge1"), flows("edge2"); originals == 0 || copies < originals {
+			if copies, originals := flows("edge1"), flows("edge2"); copies < originals {
 				return fmt.Errorf("it has %d of %d", copies, originals)
 			}
 			return nil

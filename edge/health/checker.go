@@ -29,10 +29,14 @@ type Checker struct {
 	failed   map[model.Check]bool
 }
 
+// watch is one check. Between attempts it is a timer, since thousands of goroutines would take far more memory.
 type watch struct {
-	cancel  context.CancelFunc
-	service atomic.Pointer[lanes]
-	// wanted is used by Set alone.
+	attempter
+	cancel   context.CancelFunc
+	service  atomic.Pointer[lanes]
+	failures int
+	// These are under Checker.mu. wanted is used by Set alone.
+	timer  *time.Timer
 	wanted bool
 }
 
@@ -67,7 +71,9 @@ func (c *Checker) Set(checks map[model.Owner][]model.Check) {
 	}
 	for check, w := range c.watches {
 		if !w.wanted {
-			w.cancel()
+			if w.cancel(); w.timer.Stop() {
+				c.running.Done()
+			}
 			delete(c.watches, check)
 			delete(c.failed, check)
 		}
@@ -77,10 +83,11 @@ func (c *Checker) Set(checks map[model.Owner][]model.Check) {
 
 func (c *Checker) start(check model.Check, service *lanes) *watch {
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &watch{cancel: cancel}
+	w := &watch{attempter: attempter{Check: check}, cancel: cancel}
 	w.service.Store(service)
 	c.watches[check] = w
-	c.running.Go(func() { c.watch(ctx, check, w) })
+	c.running.Add(1)
+	w.timer = time.AfterFunc(rand.N(check.Period()+1), func() { c.attempt(ctx, w) })
 	return w
 }
 
@@ -106,66 +113,55 @@ func schedule(check model.Check) (period, timeout time.Duration) {
 	return period, (check.Interval - period/time.Duration(threshold)) * 9 / 10
 }
 
-func (c *Checker) watch(ctx context.Context, check model.Check, w *watch) {
-	attempts := attempter{Check: check}
-	period, timeout := schedule(check)
-	threshold := max(check.FailureThreshold, 1)
-	timer := time.NewTimer(rand.N(period + 1))
-	defer timer.Stop()
-	for failures := 0; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-timer.C:
-		}
-		lane := passing
-		if failures >= threshold {
-			lane = failing
-		} else if failures > 0 {
-			lane = suspect
-		}
-		var err error
-		var took time.Duration
-		w.service.Load()[lane].run(ctx, func() {
-			c.node[lane].run(ctx, func() {
-				// Dialling needs a deep stack, which thousands of waiting goroutines should not keep.
-				var attempt sync.WaitGroup
-				start := time.Now()
-				attempt.Go(func() { err = attempts.try(ctx, timeout) })
-				attempt.Wait()
-				took = time.Since(start)
-			})
+func (c *Checker) attempt(ctx context.Context, w *watch) {
+	period, timeout := schedule(w.Check)
+	threshold := max(w.FailureThreshold, 1)
+	lane := passing
+	if w.failures >= threshold {
+		lane = failing
+	} else if w.failures > 0 {
+		lane = suspect
+	}
+	var err error
+	var took time.Duration
+	w.service.Load()[lane].run(ctx, func() {
+		c.node[lane].run(ctx, func() {
+			start := time.Now()
+			err = w.try(ctx, timeout)
+			took = time.Since(start)
 		})
+	})
 
-		switch {
-		case err == nil:
-			failures = 0
-		case isOurFault(err) || took > 2*timeout:
-			// This node is short of sockets, or the agent was paused.
-			c.log.Debug("health check not counted", "endpoint", check.Target, "error", err)
-		default:
-			failures = min(failures+1, threshold)
-		}
-		c.record(ctx, check, failures >= threshold, err)
-		if failures > 0 && failures < threshold {
-			timer.Reset(timeout - took)
-		} else {
-			timer.Reset(period - took)
-		}
+	switch {
+	case err == nil:
+		w.failures = 0
+	case isOurFault(err) || took > 2*timeout:
+		// This node is short of sockets, or the agent was paused.
+		c.log.Debug("health check not counted", "endpoint", w.Target, "error", err)
+	default:
+		w.failures = min(w.failures+1, threshold)
+	}
+	if w.failures > 0 && w.failures < threshold {
+		period = timeout
+	}
+	if fails := w.failures >= threshold; c.record(ctx, w, fails, period-took) {
+		c.log.Info("endpoint health changed", "endpoint", w.Target, "healthy", !fails, "error", err)
+		c.changed()
 	}
 }
 
-func (c *Checker) record(ctx context.Context, check model.Check, fails bool, cause error) {
+// record takes an attempt's result, and sets the timer for the next.
+func (c *Checker) record(ctx context.Context, w *watch, fails bool, next time.Duration) (changed bool) {
 	c.mu.Lock()
-	changed := ctx.Err() == nil && c.failed[check] != fails
-	if changed && fails {
-		c.failed[check] = true
-	} else if changed {
-		delete(c.failed, check)
+	defer c.mu.Unlock()
+	if ctx.Err() != nil {
+		c.running.Done()
+		return false
 	}
-	c.mu.Unlock()
-	if changed {
-		c.log.Info("endpoint health changed", "endpoint", check.Target, "healthy", !fails, "error", cause)
-		c.changed()
+	w.timer.Reset(next)
+	changed = c.failed[w.Check] != fails
+	if c.failed[w.Check] = true; !fails {
+		delete(c.failed, w.Check)
 	}
+	return changed
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -149,10 +150,11 @@ func (w *ruleWriter) checkDrift(ctx context.Context, now time.Time) {
 
 // next moves the next change from pending to given: all that is small, or else a slice of a large service.
 func (w *ruleWriter) next() (change plan.RulesChange, sliced bool) {
-	costs := map[model.Owner]int{}
+	costs, claimed := map[model.Owner]int{}, map[netip.Addr]bool{}
 	for key, frontend := range w.pending {
 		if old := w.given.Frontends[key]; old != nil || frontend != nil {
 			costs[cmp.Or(frontend, old).Owner] += cost(old) + cost(frontend)
+			claimed[key.Address] = claimed[key.Address] || frontend != nil
 		} else {
 			delete(w.pending, key)
 		}
@@ -161,7 +163,7 @@ func (w *ruleWriter) next() (change plan.RulesChange, sliced bool) {
 	for key, frontend := range w.pending {
 		c := plan.FrontendChange{Old: w.given.Frontends[key], New: frontend}
 		// A range of ports must be gone before another takes some of them.
-		freesPorts := c.Old != nil && c.Old.EndPort != 0 && (c.New == nil || c.New.EndPort != c.Old.EndPort)
+		freesPorts := claimed[key.Address] && c.Old != nil && c.Old.EndPort != 0 && (c.New == nil || c.New.EndPort != c.Old.EndPort)
 		if w.mustSync() || w.host != nil || freesPorts || costs[cmp.Or(c.New, c.Old).Owner] <= sliceCost {
 			small = append(small, c)
 		} else {
@@ -240,7 +242,7 @@ func (w *ruleWriter) write(ctx context.Context, change plan.RulesChange) (rulesE
 			return err, nil
 		}
 	}
-	w.Log.Debug("wrote rules", "frontends", len(change.Frontends), "took", time.Since(start))
+	w.Log.Debug("wrote rules", "frontends", len(change.Frontends), "host", change.Host, "compared", synced, "took", time.Since(start))
 	if since := w.latest.Since; !since.IsZero() && w.state.Generation > 0 {
 		w.Duration.Observe(time.Since(since).Seconds())
 	}

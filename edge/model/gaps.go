@@ -11,6 +11,8 @@ type Capabilities struct {
 	// Unsupported holds the features that the back end has on no kernel, each with the cause and the fix.
 	Unsupported map[Feature]error
 	Lacks       KernelGaps
+	// MaxEndpoints and MaxEntries, unless zero, take the place of the budgets of those names.
+	MaxEndpoints, MaxEntries int
 }
 
 // Supports reports whether the back end has rules for a feature.

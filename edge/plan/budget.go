@@ -22,16 +22,19 @@ func (s size) plus(other size) size {
 	return size{s.endpoints + other.endpoints, s.entries + other.entries, s.ports + other.ports, s.sourceRanges + other.sourceRanges}
 }
 
+func (p *Planner) maxEndpoints() int { return cmp.Or(p.config.MaxEndpoints, model.MaxEndpoints) }
+func (p *Planner) maxEntries() int   { return cmp.Or(p.config.MaxEntries, model.MaxEntries) }
+
 // above names a budget of which the size takes more than a share, or returns "".
-// It leaves out the size itself, or every pod that came or went would be news to tell.
-func (s size) above(percent int) string {
+// It leaves out the size itself, or every pod that came or went would be a new event.
+func (p *Planner) above(s size, percent int) string {
 	for _, budget := range [...]struct {
 		used, most int
 		unit       string
 	}{
-		{s.endpoints, model.MaxEndpoints, "endpoints"},
+		{s.endpoints, p.maxEndpoints(), "endpoints"},
 		{s.ports, model.MaxPorts, "ports (ports × addresses)"},
-		{s.entries, model.MaxEntries, "entries (ports × endpoints × addresses)"},
+		{s.entries, p.maxEntries(), "entries (ports × endpoints × addresses)"},
 		{s.sourceRanges, model.MaxSourceRanges, "source ranges (ranges × addresses)"},
 	} {
 		if budget.used*100 > budget.most*percent {
@@ -41,14 +44,14 @@ func (s size) above(percent int) string {
 	return ""
 }
 
-func (s size) overBudget() string { return s.above(100) }
+func (p *Planner) overBudget(s size) string { return p.above(s, 100) }
 
 const budgetFix model.Fix = "make it smaller, or split it into several"
 
 // warnNearBudget gives notice, since a service can grow past its budget with no edit.
-func (o *outcome) warnNearBudget(s size) {
+func (p *Planner) warnNearBudget(o *outcome, s size) {
 	const percent = 80
-	if budget := s.above(percent); budget != "" {
+	if budget := p.above(s, percent); budget != "" {
 		o.report(model.ReasonNearBudget, false, "the service takes more than %d%% of %s; before it grows past that, %s", percent, budget, budgetFix)
 	}
 }
@@ -70,7 +73,7 @@ func countEntries(from []backendSlice, targets []targetPort) (count int) {
 // subset cuts a ClusterIP's slices down to the budget, in place. Each keeps at least one endpoint,
 // so every port still has one. Nodes choose differently, so together they use all endpoints.
 func (j *serviceJob) subset(whole size) {
-	share := min(float64(model.MaxEndpoints)/float64(whole.endpoints), float64(model.MaxEntries)/float64(max(whole.entries, 1)))
+	share := min(float64(j.maxEndpoints())/float64(whole.endpoints), float64(j.maxEntries())/float64(max(whole.entries, 1)))
 	node := j.config.Node
 	if j.offered() && !j.service.InternalLocal {
 		node = "" // an edge must choose among the endpoints that their nodes expect traffic for

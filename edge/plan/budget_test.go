@@ -98,6 +98,17 @@ func TestAnEdgeServiceOverBudgetIsRefusedAlone(t *testing.T) {
 	}
 }
 
+func TestABackEndMayHaveASmallerBudget(t *testing.T) {
+	for endpoints, want := range map[int]string{10: "web NearBudget", 11: "web OverBudget"} {
+		p := newPlanner("edge1", func(c *model.Config) { c.MaxEntries = 100 })
+		setLarge(p, 10, endpoints, headless)
+		p.SetEdgeService(webOwner, edgeService())
+		p.Update()
+		expect(t, "problems", reasons(p), want)
+		expect(t, "it names the budget", strings.Contains(p.Problems()[0].Message, "100 entries"), true)
+	}
+}
+
 func TestARefusedServiceKeepsItsPortsAndComesBack(t *testing.T) {
 	p := newPlanner("edge1")
 	setLarge(p, 1, model.MaxEndpoints+1, headless)
@@ -197,6 +208,7 @@ func TestTooManyChecksAreReportedAndStillMade(t *testing.T) {
 		p.SetEdgeService(webOwner, edgeService(func(s *model.EdgeService) {
 			s.HealthCheck = &model.HealthCheck{Interval: 100 * time.Millisecond, FailureThreshold: 2}
 		}))
+		p.Update()
 		p.Update()
 		expect(t, "problems", reasons(p), want)
 		expect(t, "checks", len(p.ChecksByService()[webOwner]), endpoints)

@@ -38,14 +38,14 @@ func (p *Planner) planEdgeService(result *outcome, service *model.EdgeService, t
 			jobs = append(jobs, job)
 		}
 	}
-	if budget := total.overBudget(); budget != "" {
+	if budget := p.overBudget(total); budget != "" {
 		result.report(model.ReasonOverBudget, true, "the service is not served, since it is over %s; %s", budget, budgetFix)
 		for _, job := range jobs {
 			job.holdPorts()
 		}
 		return
 	}
-	result.warnNearBudget(total)
+	p.warnNearBudget(result, total)
 	for _, job := range jobs {
 		if refusal := refusal(&p.config, service, job.serves); refusal != nil {
 			// A node that neither announces the address nor holds a pod has nothing to refuse.

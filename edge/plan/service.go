@@ -36,7 +36,7 @@ func (p *Planner) planService(result *outcome, service *model.Service) {
 			jobs = append(jobs, p.newServiceJob(result, service, clusterIP))
 		}
 	}
-	fitBudget(result, jobs)
+	p.fitBudget(result, jobs)
 	for _, job := range jobs {
 		job.planPorts()
 		if p.config.ServiceProxy && service.HealthCheckNodePort != 0 {
@@ -60,7 +60,7 @@ func (p *Planner) newServiceJob(result *outcome, service *model.Service, cluster
 }
 
 // fitBudget takes away the lesser kinds of address until a Service fits. Its ClusterIPs always stay.
-func fitBudget(result *outcome, jobs []*serviceJob) {
+func (p *Planner) fitBudget(result *outcome, jobs []*serviceJob) {
 	measure := func() (total size) {
 		for _, job := range jobs {
 			total = total.plus(job.size())
@@ -68,14 +68,14 @@ func fitBudget(result *outcome, jobs []*serviceJob) {
 		return total
 	}
 	total := measure()
-	budget := total.overBudget()
+	budget := p.overBudget(total)
 	if budget == "" {
-		result.warnNearBudget(total)
+		p.warnNearBudget(result, total)
 		return
 	}
 	var lost []string
 	for _, rank := range [...]rank{rankExternalIP, rankLoadBalancer, rankNodePort} {
-		if total.overBudget() != "" && slices.ContainsFunc(jobs, func(job *serviceJob) bool { return job.external[rank] != nil }) {
+		if p.overBudget(total) != "" && slices.ContainsFunc(jobs, func(job *serviceJob) bool { return job.external[rank] != nil }) {
 			for _, job := range jobs {
 				job.external[rank] = nil
 			}
@@ -86,7 +86,7 @@ func fitBudget(result *outcome, jobs []*serviceJob) {
 	if lost != nil {
 		effects = append(effects, "its "+strings.Join(lost, " and ")+" are not served")
 	}
-	if total.overBudget() != "" {
+	if p.overBudget(total) != "" {
 		effects = append(effects, "each node sends its ClusterIP's traffic to a subset of the endpoints")
 		for _, job := range jobs {
 			job.subset(total)

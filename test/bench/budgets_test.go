@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -69,21 +70,22 @@ func (a *arena) measureLargest(t *testing.T, p *proxy, small *service, shape sha
 		_, err := load.Probe(p.client, target, probeTimeout)
 		return err == nil
 	}
-	made, took := a.worstChange(t, p, small, func() { target = large.create(t, a.lab) }, answers)
-	changed, _ := a.worstChange(t, p, small, func() { check(t, large.replace(t.Context(), a.lab, a.services.newEndpoints(1))) }, answers)
-	deleted, _ := a.worstChange(t, p, small, func() { large.delete(t, a.lab) }, func() bool { return !answers() })
+	made, took := a.changesBeside(t, p, small, func() { target = large.create(t, a.lab) }, answers)
+	changed, _ := a.changesBeside(t, p, small, func() { check(t, large.replace(t.Context(), a.lab, a.services.newEndpoints(1))) }, answers)
+	deleted, _ := a.changesBeside(t, p, small, func() { large.delete(t, a.lab) }, func() bool { return !answers() })
 	grown := growth()
 	large.deleteBackend(t, a.lab)
 	return samples{
-		report.UsualChange: milliseconds(usual), report.WhileMade: milliseconds(made), report.WhileChanged: milliseconds(changed),
-		report.WhileDeleted: milliseconds(deleted), report.Growth: grown, report.Applied: took.Seconds(),
+		report.UsualChange: milliseconds(usual), report.WhileApplied: milliseconds(report.Quantile(slices.Concat(made, changed, deleted), 0.5)),
+		report.WhileMade: milliseconds(slices.Max(made)), report.WhileChanged: milliseconds(slices.Max(changed)),
+		report.WhileDeleted: milliseconds(slices.Max(deleted)), report.Growth: grown, report.Applied: took.Seconds(),
 	}
 }
 
-// worstChange returns the small Service's slowest change, and how long the agent was busy. The changes
+// changesBeside returns the times of the small Service's changes while the agent was busy, and how long that was. They
 // begin with the edit, and end when that is in force and the agent has rested between several in a row.
-func (a *arena) worstChange(t *testing.T, p *proxy, small *service, edit func(), inForce func() bool) (worst, busy time.Duration) {
-	const pause, restsInARow = 20 * time.Millisecond, 5
+func (a *arena) changesBeside(t *testing.T, p *proxy, small *service, edit func(), inForce func() bool) (times []time.Duration, busy time.Duration) {
+	const pause, restsInARow = 50 * time.Millisecond, 5
 	ctx, cancel := context.WithTimeout(t.Context(), startLimit)
 	defer cancel()
 	start := time.Now()
@@ -95,13 +97,12 @@ func (a *arena) worstChange(t *testing.T, p *proxy, small *service, edit func(),
 			if err != nil {
 				return err
 			}
-			worst = max(worst, took)
-			if rests == 0 {
+			if times = append(times, took); rests == 0 {
 				busy = time.Since(start)
 			}
 			before := cpuTime(p.process)
 			time.Sleep(pause)
-			if rests++; !edited.Load() || cpuTime(p.process) != before || !inForce() {
+			if rests++; !edited.Load() || cpuTime(p.process)-before > 2*clockTick || !inForce() {
 				rests = 0
 			}
 		}
@@ -110,7 +111,7 @@ func (a *arena) worstChange(t *testing.T, p *proxy, small *service, edit func(),
 	edit()
 	edited.Store(true)
 	check(t, changing.Wait())
-	return worst, busy
+	return times[:len(times)-restsInARow+1], busy
 }
 
 var kernelMemory = regexp.MustCompile(`(?m)^(?:Slab|VmallocUsed|Percpu):\s+(\d+)`)

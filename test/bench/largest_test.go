@@ -31,9 +31,14 @@ const (
 	mostEndpoints = model.MaxEntries / mostPorts
 )
 
+var (
+	entriesOn   = map[string]int{nftablesEdge: model.MaxEntries, iptablesEdge: model.MaxIPTablesEntries}
+	endpointsOn = map[string]int{nftablesEdge: model.MaxEndpoints, iptablesEdge: model.MaxIPTablesEndpoints}
+)
+
 var largest = []shape{
-	{report.ManyEntries, true, func(c *catalogue, percent int, _ string) *large {
-		return newLarge(c, mostPorts, mostEndpoints*percent/100, sinkNode).exposed()
+	{report.ManyEntries, true, func(c *catalogue, percent int, node string) *large {
+		return newLarge(c, mostPorts, entriesOn[node]/mostPorts*percent/100, sinkNode).exposed()
 	}},
 	{report.EveryFeature, false, func(c *catalogue, percent int, _ string) *large {
 		l := newLarge(c, mostPorts, mostEndpoints*percent/100, sinkNode).exposed()
@@ -61,8 +66,8 @@ var largest = []shape{
 	{report.OnOneNode, false, func(c *catalogue, percent int, node string) *large {
 		return newLarge(c, mostPorts, mostEndpoints*percent/100, node).exposed()
 	}},
-	{report.ManyEndpoints, true, func(c *catalogue, percent int, _ string) *large {
-		l := newLarge(c, model.MaxEntries/model.MaxEndpoints, model.MaxEndpoints*percent/100, sinkNode).exposed()
+	{report.ManyEndpoints, true, func(c *catalogue, percent int, node string) *large {
+		l := newLarge(c, entriesOn[node]/endpointsOn[node], endpointsOn[node]*percent/100, sinkNode).exposed()
 		// At this pace the agent still rests, by which the end of a write is known.
 		l.edge.Spec.HealthCheck = &v1alpha1.HealthCheck{IntervalMilliseconds: 300_000}
 		return l

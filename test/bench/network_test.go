@@ -34,7 +34,7 @@ func nth(prefix netip.Prefix, n int) netip.Addr {
 // No agent runs yet.
 func startLab(t *testing.T, options lab.Options) *lab.Lab {
 	options.SharedLink, options.NoAgents, options.Pool = true, true, []string{poolRange.String()}
-	options.AgentArgs = []string{"--transport=native"}
+	options.AgentArgs = append(options.AgentArgs, "--transport=native")
 	l := lab.Start(t, options)
 	l.Client.Sysctl(t, "net.ipv4.ip_local_port_range=1024 65535")
 	// The link is a switch, not a firewall.

@@ -56,7 +56,11 @@ func awaitServiceEvent(t *testing.T, l *lab.Lab, service, reason string) {
 }
 
 func refusesWhatGrowsPastItsBudget(t *testing.T, l *lab.Lab) {
-	const most = model.MaxEntries / v1alpha1.MaxPorts
+	budget := model.MaxEntries
+	if l.Options.Dataplane == lab.IPTables {
+		budget = model.MaxIPTablesEntries
+	}
+	most := budget / v1alpha1.MaxPorts
 	bystander, other := exposePods(t, l, "modest", lab.Placement{"worker2": 1})
 	var ports []string
 	for port := range v1alpha1.MaxPorts {
@@ -76,7 +80,7 @@ func refusesWhatGrowsPastItsBudget(t *testing.T, l *lab.Lab) {
 	shrink := listNotReady(t, l, "growing", "worker1", netip.AddrFrom4([4]byte{10, 244, 11, 99}), 1)
 	l.AwaitCondition(t, "EdgeService", "growing", "Ready", metav1.ConditionFalse, "OverBudget")
 	l.Router.AwaitRoute(t, address.Primary())
-	if said, _ := l.Control.Try(lab.Binary(t), "explain", address.Primary().String()); !strings.Contains(said, fmt.Sprintf("the budget of %d entries", model.MaxEntries)) {
+	if said, _ := l.Control.Try(lab.Binary(t), "explain", address.Primary().String()); !strings.Contains(said, fmt.Sprintf("the budget of %d entries", budget)) {
 		t.Errorf("explain does not name the budget:\n%s", said)
 	}
 

@@ -102,7 +102,7 @@ func (s *stack) probe(ctx context.Context) error {
 // Capabilities returns those of the back end on a kernel that lacks nothing.
 func Capabilities() model.Capabilities {
 	const fix model.Fix = "run the agent there with --dataplane nftables"
-	return model.Capabilities{Unsupported: map[model.Feature]error{
+	return model.Capabilities{MaxEndpoints: model.MaxIPTablesEndpoints, MaxEntries: model.MaxIPTablesEntries, Unsupported: map[model.Feature]error{
 		model.FeatureStateless:   fmt.Errorf("iptables cannot rewrite untracked packets, which connectionTracking: Disabled needs; %w", fix),
 		model.FeatureDirect:      fmt.Errorf("iptables cannot pin flows, which mode Direct needs on an edge; %w", fix+", or use mode DNAT"),
 		model.FeatureReplySource: fmt.Errorf("iptables cannot correct the source of a reply; %w", fix),

@@ -47,7 +47,7 @@ func New(ctx context.Context, log *slog.Logger) (*Backend, error) {
 	if b.kernel, err = openSocket(); err != nil {
 		return nil, err
 	}
-	if b.watcher, err = newWatcher(b.kernel.conn.Port); err != nil {
+	if b.watcher, err = newWatcher(b.kernel); err != nil {
 		return nil, errors.Join(err, b.kernel.close())
 	}
 	return b, nil
@@ -167,7 +167,7 @@ func (b *Backend) finish(ctx context.Context, host *plan.Host) (wrote bool, err 
 		}
 	}
 	wrote = !batch.empty()
-	if err := b.kernel.commit(&batch); err != nil {
+	if err := b.watcher.commit(&batch); err != nil {
 		return false, fmt.Errorf("write nftables elements: %w", err)
 	}
 	tx := b.nft.NewTransaction()
@@ -188,7 +188,7 @@ func (b *Backend) run(ctx context.Context, tx *knftables.Transaction) error {
 	if tx.NumOperations() == 0 {
 		return nil
 	}
-	if err := b.watcher.expectOne(func() error { return b.nft.Run(ctx, tx) }); err != nil {
+	if err := b.watcher.runNFT(len(tx.String()), func() error { return b.nft.Run(ctx, tx) }); err != nil {
 		return fmt.Errorf("nft: %w", err)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package nftables
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/knftables"
 
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
@@ -169,6 +171,36 @@ func TestDriftIsNoticedAndRepaired(t *testing.T) {
 		if diff := cmp.Diff(want, listing(t)); diff != "" {
 			t.Fatalf("%q (-before +after the repair):\n%s", damage, diff)
 		}
+	}
+}
+
+func TestALargeWriteIsNotDriftAndHidesNone(t *testing.T) {
+	backend, _ := start(t)
+	write := func(others string) func() error {
+		return func() error {
+			if others != "" {
+				run(t, others, "nft", "-f", "-")
+			}
+			tx := backend.nft.NewTransaction()
+			tx.Add(&knftables.Table{Family: knftables.IPv4Family, Name: TableName})
+			tx.Add(&knftables.Chain{Family: knftables.IPv4Family, Table: TableName, Name: "large"})
+			tx.Delete(&knftables.Chain{Family: knftables.IPv4Family, Table: TableName, Name: "large"})
+			_, err := backend.Pin([]plan.Pin{{Protocol: model.UDP, Client: netip.MustParseAddrPort("198.51.100.1:1"), Service: netip.MustParseAddrPort("203.0.113.1:1")}})
+			return errors.Join(err, backend.nft.Run(t.Context(), tx))
+		}
+	}
+	for _, others := range []string{"", "flush map ip edgelb outside"} {
+		if err := backend.watcher.runNFT(largeWrite+1, write(others)); err != nil {
+			t.Fatal(err)
+		}
+		if drifted, _ := backend.Drifted(t.Context()); drifted != (others != "") {
+			t.Errorf("beside %q, drift is %t", others, drifted)
+		}
+	}
+	backend.watcher.reset()
+	run(t, "flush map ip6 edgelb outside", "nft", "-f", "-")
+	if drifted, _ := backend.Drifted(t.Context()); !drifted {
+		t.Error("it does not listen again")
 	}
 }
 

@@ -1,6 +1,8 @@
 package nftables
 
 import (
+	"sync"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/edgelb/edgelb/edge/internal/nl"
@@ -8,19 +10,40 @@ import (
 
 // socket talks to nftables. It stays open, because closing one after a write
 // waits for an RCU grace period. It is safe for concurrent use.
-type socket struct{ conn *nl.Conn }
+type socket struct {
+	conn *nl.Conn
+	// mu makes a commit and its count one step.
+	mu      sync.Mutex
+	commits uint32
+}
 
 func openSocket() (*socket, error) {
 	conn, err := nl.Open(unix.NETLINK_NETFILTER)
-	return &socket{conn}, err
+	return &socket{conn: conn}, err
 }
 
 func (s *socket) close() error { return s.conn.Close() }
+
+// otherCommits rises by one with each transaction in the namespace that another socket makes.
+func (s *socket) otherCommits() (count uint32, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var request nl.Encoder
+	request.Request(nl.NFTables(unix.NFT_MSG_GETGEN, 0, unix.AF_UNSPEC), nil)
+	err = s.conn.Exchange(request.Buffer, func(m nl.Message) { count = m.Netfilter().Number(unix.NFTA_GEN_ID) - s.commits })
+	return count, err
+}
 
 func (s *socket) commit(b *batch) error {
 	if b.empty() {
 		return nil
 	}
 	b.Request(nl.Header{Type: unix.NFNL_MSG_BATCH_END, Resource: unix.NFNL_SUBSYS_NFTABLES}, nil)
-	return s.conn.Exchange(b.Buffer, func(nl.Message) {})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.conn.Exchange(b.Buffer, func(nl.Message) {})
+	if err == nil {
+		s.commits++
+	}
+	return err
 }

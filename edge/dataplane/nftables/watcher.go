@@ -1,6 +1,8 @@
 package nftables
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"math"
 
@@ -13,19 +15,24 @@ import (
 // tables, so an idle agent never has to read them.
 type watcher struct {
 	events *nl.Conn
+	kernel *socket
 	// touched and rulesTouched last until reset.
 	touched, rulesTouched bool
 }
 
-const eventQueue = 4 << 20
+const (
+	eventQueue = 4 << 20
+	// largeWrite is in bytes, of text or of netlink: a thousand elements or so.
+	largeWrite = 32 << 10
+)
 
-// newWatcher ignores what is written through the socket with the given port.
-func newWatcher(ownPort uint32) (*watcher, error) {
-	events, err := nl.Listen(unix.NETLINK_NETFILTER, eventQueue, nl.NotFrom(ownPort), unix.NFNLGRP_NFTABLES)
+// newWatcher ignores what is written through the given socket.
+func newWatcher(kernel *socket) (*watcher, error) {
+	events, err := nl.Listen(unix.NETLINK_NETFILTER, eventQueue, nl.NotFrom(kernel.conn.Port), unix.NFNLGRP_NFTABLES)
 	if err != nil {
 		return nil, fmt.Errorf("listen for nftables events: %w", err)
 	}
-	return &watcher{events: events}, nil
+	return &watcher{events: events, kernel: kernel}, nil
 }
 
 // read takes in the queued events, of which the given number of transactions are ours.
@@ -48,12 +55,36 @@ func (w *watcher) read(ours int) {
 	w.rulesTouched = w.rulesTouched || foreign && rules
 }
 
-// expectOne runs a function that has nft commit one transaction.
-func (w *watcher) expectOne(run func() error) error {
+// runNFT runs a function that has nft commit one transaction of so many bytes.
+func (w *watcher) runNFT(size int, run func() error) error {
+	if size > largeWrite {
+		return w.unheard(1, run)
+	}
 	w.read(0)
 	err := run()
 	w.read(1)
 	return err
+}
+
+func (w *watcher) commit(b *batch) error {
+	if len(b.Buffer) > largeWrite {
+		return w.unheard(0, func() error { return w.kernel.commit(b) })
+	}
+	return w.kernel.commit(b)
+}
+
+// unheard makes one transaction with no listener. For a listener the kernel builds an event of
+// 8 KiB for every element, and holds them all until the commit ends. The generation tells
+// whether anyone else wrote meanwhile.
+func (w *watcher) unheard(byNFT uint32, write func() error) error {
+	before, err := w.kernel.otherCommits()
+	if err = cmp.Or(err, w.events.Subscribe(unix.NFNLGRP_NFTABLES, false)); err == nil {
+		err = write()
+	}
+	joinErr := w.events.Subscribe(unix.NFNLGRP_NFTABLES, true)
+	after, readErr := w.kernel.otherCommits()
+	w.touched = w.touched || after != before+byNFT
+	return errors.Join(err, joinErr, readErr)
 }
 
 func (w *watcher) drifted() bool {

@@ -95,6 +95,15 @@ func open(protocol int, setUp func(*netlink.Conn) error) (*Conn, error) {
 	return c, nil
 }
 
+// Subscribe joins a group of events, or leaves it.
+func (c *Conn) Subscribe(group int, join bool) error {
+	option := unix.NETLINK_DROP_MEMBERSHIP
+	if join {
+		option = unix.NETLINK_ADD_MEMBERSHIP
+	}
+	return unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, option, group)
+}
+
 // Close closes the socket.
 func (c *Conn) Close() error {
 	c.mutex.Lock()

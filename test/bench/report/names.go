@@ -34,6 +34,7 @@ const (
 // The largest objects, and a small Service beside them.
 const (
 	UsualChange  Metric = "Usual change, ms"
+	WhileApplied Metric = "Median meanwhile, ms"
 	WhileMade    Metric = "Slowest while it is made, ms"
 	WhileChanged Metric = "While changed, ms"
 	WhileDeleted Metric = "While deleted, ms"

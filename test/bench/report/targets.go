@@ -120,7 +120,7 @@ func (j *judge) growth() {
 func (j *judge) budgets() {
 	for _, percent := range j.sizes(UsualChange) {
 		for _, backend := range []Subject{EdgelbNFTables, EdgelbIPTables} {
-			var slowdowns, growths []float64
+			var medians, slowdowns, growths []float64
 			for _, subject := range largestOn(backend) {
 				usual, found := j.find(UsualChange, subject, percent)
 				if !found {
@@ -130,12 +130,15 @@ func (j *judge) budgets() {
 					slowest, _ := j.find(metric, subject, percent)
 					slowdowns = append(slowdowns, slowest.Median()/usual.Median())
 				}
+				median, _ := j.find(WhileApplied, subject, percent)
+				medians = append(medians, median.Median()/usual.Median())
 				growth, _ := j.find(Growth, subject, percent)
 				growths = append(growths, growth.Median())
 			}
 			if growths != nil {
 				beside := fmt.Sprintf(" an object at %d%% of its budget, %s", percent, backend)
-				j.add("One change beside"+beside, "at most 10 times as long", slices.Max(slowdowns) <= 10, "up to %s times", figure(slices.Max(slowdowns)))
+				j.add("Median change beside"+beside, "at most 10 times as long", slices.Max(medians) <= 10, "up to %s times", figure(slices.Max(medians)))
+				j.add("Slowest change beside"+beside, "at most 10 times as long", slices.Max(slowdowns) <= 10, "up to %s times", figure(slices.Max(slowdowns)))
 				j.add("Memory for"+beside, "under 256 MiB", slices.Max(growths) < 256, "up to %s MiB", figure(slices.Max(growths)))
 			}
 		}

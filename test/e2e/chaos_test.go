@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"strings"
 	"syscall"
@@ -19,6 +20,7 @@ import (
 var (
 	chaosTime = flag.Duration("chaos.time", 15*time.Second, "how long TestChaos makes faults")
 	chaosSeed = flag.Uint64("chaos.seed", 1, "the seed of TestChaos; 0 picks one")
+	chaosPorts = flag.Int("chaos.ports", 0, "how many source ports the client has, so that it reuses them soon; 0 for the kernel's range")
 )
 
 const longestChaosFault = 4 * time.Second
@@ -46,6 +48,9 @@ func TestChaos(t *testing.T) {
 		Nodes:      []string{"edge1", "edge2", "edge3", "worker1", "worker2"},
 		Dataplanes: map[string]string{"worker2": lab.IPTables},
 	}, chaosMix)
+	if *chaosPorts > 0 {
+		s.Client.Sysctl(t, fmt.Sprintf("net.ipv4.ip_local_port_range=40000 %d", 39999+*chaosPorts), "net.ipv4.tcp_max_tw_buckets=0")
+	}
 	s.hold(t)
 	lasting := s.load
 	var recent []lab.Load
@@ -74,11 +79,19 @@ func TestChaos(t *testing.T) {
 
 		replies := s.load.Check(lab.Patience)
 		if broken = len(replies.Failed()); broken > 0 {
+			s.logEntries(t, s.load.Sources()[slices.IndexFunc(replies, func(r lab.Reply) bool { return r.Err != nil })])
 			replies.AllAnswered(t)
 			return
 		}
 		s.awaitCalm(t)
 		survived += count
+	}
+}
+
+// logEntries shows what each node knows of the flows from a source.
+func (s *failoverScene) logEntries(t *testing.T, from netip.AddrPort) {
+	for _, node := range s.Nodes() {
+		t.Logf("%s:\n%s", node, node.Run(t, "conntrack", "-L", "-s", from.Addr().String(), "-p", "tcp", "--sport", fmt.Sprint(from.Port())))
 	}
 }
 

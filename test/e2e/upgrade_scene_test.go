@@ -29,6 +29,7 @@ type upgradeScene struct {
 	services []*upgradeService
 	// growing get a pod before an edge fails, so that hashing alone would lose their flows.
 	growing []*lab.Service
+	sticky  []*lab.Service
 }
 
 type upgradeService struct {
@@ -134,6 +135,7 @@ func (s *upgradeScene) addSticky(t *testing.T, mode v1alpha1.Mode) {
 		})
 	}
 	pods.Scale(t, lab.Placement{"worker1": 2, "worker2": 3})
+	s.sticky = append(s.sticky, pods)
 	s.track(t, &upgradeService{Addrs: addrs, name: name, mode: mode, port: 80, feature: func(to netip.AddrPort) {
 		for source, pod := range bound {
 			if source.Is4() != to.Addr().Is4() {
@@ -144,6 +146,13 @@ func (s *upgradeScene) addSticky(t *testing.T, mode v1alpha1.Mode) {
 			}
 		}
 	}}, nil)
+}
+
+// shrinkSticky lets the hash alone find each source's pod again. On nftables the release cannot read this version's memory of them.
+func (s *upgradeScene) shrinkSticky(t *testing.T) {
+	for _, pods := range s.sticky {
+		pods.Scale(t, oneOnEachWorker)
+	}
 }
 
 func (s *upgradeScene) addLoadBalancer(t *testing.T, name string, port uint16, annotations map[string]string) *upgradeService {

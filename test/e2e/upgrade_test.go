@@ -44,6 +44,9 @@ func TestUpgrade(t *testing.T) {
 			// The release has to take back what this version granted, too.
 			s.addLoadBalancer(t, "late", 80, nil)
 			s.check(t)
+			if dataplane == lab.NFTables {
+				s.shrinkSticky(t)
+			}
 			s.rollOut(t, release, rollbackSteps)
 		})
 	}

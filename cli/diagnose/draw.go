@@ -149,23 +149,23 @@ func (p *page) path(path Path, nameBackends bool) {
 		rows = [][]string{{"no edge"}}
 	}
 	p.table("  ", rows)
-	for _, spread := range mergePorts(path.Spreads) {
+	for _, distribution := range mergePorts(path.Distributions) {
 		p.line("  │")
-		p.spread(spread, nameBackends)
+		p.distribution(distribution, nameBackends)
 	}
 }
 
 // mergePorts joins the ports whose drawings would be the same.
-func mergePorts(spreads []Spread) []Spread {
-	var merged []Spread
-	for _, spread := range spreads {
-		at := slices.IndexFunc(merged, func(s Spread) bool {
-			return slices.Equal(s.Edges, spread.Edges) && slices.EqualFunc(s.Nodes, spread.Nodes, func(a, b NodeShare) bool { return slices.Equal(a.Pods, b.Pods) })
+func mergePorts(distributions []Distribution) []Distribution {
+	var merged []Distribution
+	for _, distribution := range distributions {
+		at := slices.IndexFunc(merged, func(s Distribution) bool {
+			return slices.Equal(s.Edges, distribution.Edges) && slices.EqualFunc(s.Nodes, distribution.Nodes, func(a, b NodeShare) bool { return slices.Equal(a.Pods, b.Pods) })
 		})
 		if at < 0 {
-			merged = append(merged, spread)
+			merged = append(merged, distribution)
 		} else {
-			merged[at].Port += ", " + spread.Port
+			merged[at].Port += ", " + distribution.Port
 		}
 	}
 	return merged
@@ -178,11 +178,11 @@ func branch(last bool) (here, below string) {
 	return "├─ ", "│  "
 }
 
-func (p *page) spread(spread Spread, nameBackends bool) {
-	p.line("  %s via %s", spread.Port, some(spread.Edges))
+func (p *page) distribution(distribution Distribution, nameBackends bool) {
+	p.line("  %s via %s", distribution.Port, some(distribution.Edges))
 	var rows [][]string
-	for i, node := range spread.Nodes {
-		here, below := branch(i == len(spread.Nodes)-1)
+	for i, node := range distribution.Nodes {
+		here, below := branch(i == len(distribution.Nodes)-1)
 		rows = append(rows, []string{here + cmp.Or(node.Name, "(no node)"), fmt.Sprintf("%5s", percent(node.Share)), ""})
 		for j, pod := range node.Pods {
 			leaf, _ := branch(j == len(node.Pods)-1)

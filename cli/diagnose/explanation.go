@@ -34,10 +34,10 @@ type Explanation struct {
 
 // Path is the way from the routers to the pods, for one address.
 type Path struct {
-	Address netip.Addr `json:"address"`
-	Pool    string     `json:"pool"`
-	Edges   []Edge     `json:"edges"`
-	Spreads []Spread   `json:"spreads"`
+	Address       netip.Addr     `json:"address"`
+	Pool          string         `json:"pool"`
+	Edges         []Edge         `json:"edges"`
+	Distributions []Distribution `json:"spreads"`
 }
 
 // Edge is an edge's part in a Path.
@@ -50,21 +50,21 @@ type Edge struct {
 	Sessions []v1alpha1.Session `json:"sessions"`
 }
 
-// Spread is how some edges share a port's new connections among the pods.
-type Spread struct {
+// Distribution is how some edges share a port's new connections among the pods.
+type Distribution struct {
 	Port  string      `json:"port"`
 	Edges []string    `json:"edges"`
 	Nodes []NodeShare `json:"nodes"`
 }
 
-// NodeShare is a node's part of a Spread, from 0 to 1. Endpoints on no node are under an empty name.
+// NodeShare is a node's part of a Distribution, from 0 to 1. Endpoints on no node are under an empty name.
 type NodeShare struct {
 	Name  string     `json:"name"`
 	Share float64    `json:"share"`
 	Pods  []PodShare `json:"pods"`
 }
 
-// PodShare is an endpoint's part of a Spread, from 0 to 1.
+// PodShare is an endpoint's part of a Distribution, from 0 to 1.
 type PodShare struct {
 	Name    string     `json:"name,omitempty"`
 	Backend string     `json:"backend"`

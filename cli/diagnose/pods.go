@@ -56,12 +56,12 @@ func (v *View) endpointsOf(s Service) []endpoint {
 // shares multiplies the edge's choice by the worker's, where there is one.
 func (t *tracer) shares(frontend *plan.Frontend) map[netip.Addr]PodShare {
 	shares := map[netip.Addr]PodShare{}
-	add := func(pick *plan.EndpointSet, part float64) {
+	add := func(set *plan.EndpointSet, part float64) {
 		total := 0.0
-		for _, target := range pick.Endpoints {
+		for _, target := range set.Endpoints {
 			total += float64(target.Weight)
 		}
-		for _, target := range pick.Endpoints {
+		for _, target := range set.Endpoints {
 			shares[target.Addr()] = PodShare{Port: target.Port(), Share: shares[target.Addr()].Share + part*float64(target.Weight)/total}
 		}
 	}
@@ -84,7 +84,7 @@ func (t *tracer) shares(frontend *plan.Frontend) map[netip.Addr]PodShare {
 	return shares
 }
 
-func (t *tracer) spread(edge *node, frontend *plan.Frontend) []NodeShare {
+func (t *tracer) distribution(edge *node, frontend *plan.Frontend) []NodeShare {
 	shares, byNode := t.shares(frontend), map[model.NodeName][]PodShare{}
 	failing := map[netip.Addr]bool{}
 	for _, check := range t.planner(edge).Checks() {

@@ -14,7 +14,7 @@ import (
 )
 
 func (t *tracer) trace(address netip.Addr, pool string) Path {
-	path := Path{Address: address, Pool: pool, Edges: []Edge{}, Spreads: []Spread{}}
+	path := Path{Address: address, Pool: pool, Edges: []Edge{}, Distributions: []Distribution{}}
 	t.judgeSources(address)
 	var found []Finding
 	var announcing, able []*node
@@ -52,7 +52,7 @@ func (t *tracer) trace(address netip.Addr, pool string) Path {
 	}
 	for _, n := range announcing {
 		for _, frontend := range t.frontends(n, address) {
-			path.addSpread(n.Name, portText(frontend), t.spread(n, frontend))
+			path.addDistribution(n.Name, portText(frontend), t.distribution(n, frontend))
 		}
 	}
 	return path
@@ -68,14 +68,14 @@ func onPurpose(f Finding) bool {
 	return f.Reason == reasonNotInPool || f.Reason == reasonNoLocalPod || f.Reason == v1alpha1.ReasonNotAdvertised
 }
 
-func (p *Path) addSpread(edge, port string, nodes []NodeShare) {
-	for i, known := range p.Spreads {
+func (p *Path) addDistribution(edge, port string, nodes []NodeShare) {
+	for i, known := range p.Distributions {
 		if known.Port == port && reflect.DeepEqual(known.Nodes, nodes) {
-			p.Spreads[i].Edges = append(known.Edges, edge)
+			p.Distributions[i].Edges = append(known.Edges, edge)
 			return
 		}
 	}
-	p.Spreads = append(p.Spreads, Spread{port, []string{edge}, nodes})
+	p.Distributions = append(p.Distributions, Distribution{port, []string{edge}, nodes})
 }
 
 func portText(f *plan.Frontend) string {

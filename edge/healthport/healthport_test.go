@@ -1,6 +1,7 @@
 package healthport
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -66,7 +67,7 @@ func TestAllPortsShareOneCap(t *testing.T) {
 		dial(1, "")
 	}
 
-	if _, err := oldest.Read(make([]byte, 1)); err != io.EOF {
+	if _, err := oldest.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the oldest idle connection is not closed: %v", err)
 	}
 	wantAnswerAndEnd(t, dial(0, check))

@@ -92,9 +92,9 @@ func TestAClosingRejectStopsWhatIsNotTranslated(t *testing.T) {
 	n := newTestNode(t)
 	n.Run(t, "", "nft", `table inet wall { chain on { type filter hook forward priority 10; ct status dnat accept; ip saddr 10.244.0.0/16 accept; iifname "eth0" oifname "eth0" accept; reject; }; }`)
 	pod := netip.MustParseAddrPort("10.0.0.9:8080")
-	pick := &plan.EndpointSet{Endpoints: []plan.WeightedEndpoint{{AddrPort: pod}}}
+	set := &plan.EndpointSet{Endpoints: []plan.WeightedEndpoint{{AddrPort: pod}}}
 	for want, frontend := range map[string]plan.Frontend{
-		"": {Announced: true, Outside: pick, FromEdge: pick},
+		"": {Announced: true, Outside: set, FromEdge: set},
 		`rule 4 of chain "on" in inet table "wall" stops traffic from edges to pods`:          {Hosted: []netip.AddrPort{pod}},
 		`rule 4 of chain "on" in inet table "wall" stops traffic from clients to other nodes`: {ECMP: &plan.ECMP{}},
 	} {

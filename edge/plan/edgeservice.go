@@ -178,16 +178,16 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 				"%d endpoints are on no node of the cluster and get no traffic; %s", lost, model.Fix("mode Masquerade can reach them"))
 		}
 	}
-	fit := reachable
+	healthy := reachable
 	if j.serves {
 		j.needProbes(j.result, placed)
-		fit = j.alive(fit)
+		healthy = j.alive(healthy)
 	}
-	fit = j.healthy(fit)
+	healthy = j.healthy(healthy)
 
 	usable := all
-	if j.serves || service.Mode == model.ModeDirect && len(serving(fit)) > 0 {
-		usable = fit
+	if j.serves || service.Mode == model.ModeDirect && len(serving(healthy)) > 0 {
+		usable = healthy
 	}
 	if frontend.Protocol == model.UDP {
 		frontend.Live = addrPorts(serving(usable))
@@ -195,7 +195,7 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 			return slices.ContainsFunc(placed, func(c candidate) bool { return c.Addr() == own })
 		})
 	}
-	j.use.pods = max(j.use.pods, len(j.local(eligible(fit))))
+	j.use.pods = max(j.use.pods, len(j.local(eligible(healthy))))
 	j.use.hosted = j.use.hosted || len(j.local(placed)) > 0
 
 	// Traffic from inside the cluster need not cross the edge.
@@ -204,20 +204,20 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 	case model.ModeDNAT:
 		frontend.Hosted = addrPorts(j.local(placed))
 	case model.ModeDirect:
-		j.planFromEdge(frontend, fit, j.local(placed))
+		j.planFromEdge(frontend, healthy, j.local(placed))
 	case model.ModeMasquerade:
 	}
 	if j.serves {
 		frontend.Inside, frontend.Outside = frontend.Outside, nil
-		j.planFromRouter(frontend, fit)
+		j.planFromRouter(frontend, healthy)
 	}
 }
 
-func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
-	offered, wanted := fit, eligible(fit)
+func (j *edgeJob) planFromRouter(frontend *Frontend, healthy []candidate) {
+	offered, wanted := healthy, eligible(healthy)
 	if j.service.OwnPodsOnly {
 		// An edge with only terminating pods steps back while another has ready ones.
-		offered, wanted = j.local(fit), j.local(wanted)
+		offered, wanted = j.local(healthy), j.local(wanted)
 	}
 	if j.service.Mode == model.ModeDirect {
 		j.reportKernelGaps()
@@ -242,7 +242,7 @@ func (j *edgeJob) planFromRouter(frontend *Frontend, fit []candidate) {
 	case model.ModeMasquerade:
 		frontend.Outside, frontend.Limits = j.weighted(SourceMasquerade, offered), limits
 	case model.ModeDirect:
-		j.planSpread(frontend, fit, offered)
+		j.planECMP(frontend, healthy, offered)
 	}
 }
 
@@ -260,8 +260,8 @@ func (j *edgeJob) reportKernelGaps() {
 	}
 }
 
-// planSpread is the edge's half of mode Direct.
-func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
+// planECMP is the edge's half of mode Direct.
+func (j *edgeJob) planECMP(frontend *Frontend, healthy, offered []candidate) {
 	chosen := j.takingNewFlows(offered)
 	weights := weigh(chosen, j.service.Backends)
 	if len(chosen) == 0 {
@@ -279,20 +279,20 @@ func (j *edgeJob) planSpread(frontend *Frontend, fit, offered []candidate) {
 	}
 	frontend.Stateless, frontend.ECMP = j.service.Stateless, &ECMP{Nodes: j.use.hops, Exact: exact}
 	if frontend.Protocol != model.TCP {
-		frontend.ECMP.Live = nodesOf(serving(fit))
+		frontend.ECMP.Live = nodesOf(serving(healthy))
 	}
 	if j.use.holders == nil {
-		j.use.holders = nodesOf(serving(fit))
+		j.use.holders = nodesOf(serving(healthy))
 	}
 }
 
 // planFromEdge is the worker's half of mode Direct. A pod's weight is the one
 // that the edges counted for it, so the two tiers multiply to its backend's share.
-func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
+func (j *edgeJob) planFromEdge(frontend *Frontend, healthy, own []candidate) {
 	if j.service.OwnPodsOnly {
-		fit = j.local(fit)
+		healthy = j.local(healthy)
 	}
-	everywhere := j.takingNewFlows(fit)
+	everywhere := j.takingNewFlows(healthy)
 	if len(everywhere) == 0 || refusal(&j.config, j.service, false) != nil {
 		return
 	}
@@ -307,7 +307,7 @@ func (j *edgeJob) planFromEdge(frontend *Frontend, fit, own []candidate) {
 		// An edge may hear later than this node that its pods take no more flows.
 		chosen, weights = eligible(own), nil
 	}
-	if frontend.FromEdge = j.pick(SourceKeep, chosen, weights); frontend.FromEdge != nil {
+	if frontend.FromEdge = j.endpointSet(SourceKeep, chosen, weights); frontend.FromEdge != nil {
 		frontend.Stateless, frontend.Limits = j.service.Stateless, j.service.Limits
 	}
 }
@@ -318,7 +318,7 @@ func (j *edgeJob) takingNewFlows(all []candidate) []candidate {
 
 func (j *edgeJob) weighted(source SourcePolicy, all []candidate) *EndpointSet {
 	chosen := j.takingNewFlows(all)
-	return j.pick(source, chosen, weigh(chosen, j.service.Backends))
+	return j.endpointSet(source, chosen, weigh(chosen, j.service.Backends))
 }
 
 func (j *edgeJob) takeStatelessPorts(key FrontendKey, targets []targetPort) bool {

@@ -94,8 +94,8 @@ func hinted[T comparable](all []candidate, here T, places func(*model.Hints) []T
 	return where(all, func(c *candidate) bool { return slices.Contains(places(c.hints), here) })
 }
 
-// pick returns nil if there is nothing to choose from. A nil weights is an even spread.
-func (p *Planner) pick(source SourcePolicy, chosen []candidate, weights []uint32) *EndpointSet {
+// endpointSet returns nil if there is nothing to choose from. With no weights, all are equal.
+func (p *Planner) endpointSet(source SourcePolicy, chosen []candidate, weights []uint32) *EndpointSet {
 	if len(chosen) == 0 {
 		return nil
 	}

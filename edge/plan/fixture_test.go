@@ -92,13 +92,13 @@ func frontend(t *testing.T, p *plan.Planner, address netip.Addr, port uint16) *p
 	return found
 }
 
-// show writes a pick as its source policy and its endpoints, each as "node.pod" and any weight.
-func show(pick *plan.EndpointSet) string {
-	if pick == nil {
+// show writes an endpoint set as its source policy and its endpoints, each as "node.pod" and any weight.
+func show(set *plan.EndpointSet) string {
+	if set == nil {
 		return "none"
 	}
-	words := []string{pick.Source.String()}
-	for _, target := range pick.Endpoints {
+	words := []string{set.Source.String()}
+	for _, target := range set.Endpoints {
 		bytes := target.Addr().As4()
 		word := fmt.Sprintf("%d.%d", bytes[2], bytes[3])
 		if target.Weight != 1 {

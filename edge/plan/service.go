@@ -212,7 +212,7 @@ func (j *serviceJob) planClusterIP(frontend Frontend, all []candidate, offered b
 		chosen = eligible(j.local(all))
 	}
 	frontend.Exclusive = true
-	frontend.Outside = j.pick(SourceCluster, chosen, nil)
+	frontend.Outside = j.endpointSet(SourceCluster, chosen, nil)
 	if !offered {
 		return frontend
 	}
@@ -225,7 +225,7 @@ func (j *serviceJob) planClusterIP(frontend Frontend, all []candidate, offered b
 	if j.site.exposed {
 		j.needProbes(j.result, placed)
 		frontend.Announced = true
-		frontend.Inside, frontend.Outside = frontend.Outside, j.pick(SourceSteer, eligible(j.alive(placed)), nil)
+		frontend.Inside, frontend.Outside = frontend.Outside, j.endpointSet(SourceSteer, eligible(j.alive(placed)), nil)
 	}
 	return frontend
 }
@@ -236,11 +236,11 @@ func (j *serviceJob) planExternal(frontend Frontend, all []candidate) Frontend {
 	}
 	anywhere := j.nearest(all)
 	if j.service.ExternalLocal {
-		frontend.Inside = j.pick(SourceCluster, anywhere, nil)
-		frontend.Outside = j.pick(SourceKeep, eligible(j.local(all)), nil)
+		frontend.Inside = j.endpointSet(SourceCluster, anywhere, nil)
+		frontend.Outside = j.endpointSet(SourceKeep, eligible(j.local(all)), nil)
 		frontend.DropUnserved = len(anywhere) > 0
 	} else {
-		frontend.Outside = j.pick(SourceMasquerade, anywhere, nil)
+		frontend.Outside = j.endpointSet(SourceMasquerade, anywhere, nil)
 	}
 	return frontend
 }

@@ -9,10 +9,10 @@ import (
 func TestSYNProxyNeverServesTheEdgesOwnPods(t *testing.T) {
 	const reported = "web SYNProxySkipsOwnPods"
 	for name, row := range map[string]struct {
-		pods    []model.Endpoint
-		pick    string
-		proxied bool
-		reasons string
+		pods      []model.Endpoint
+		endpoints string
+		proxied   bool
+		reasons   string
 	}{
 		"pods elsewhere":             {[]model.Endpoint{ready("worker1", 2), ready("edge2", 2)}, "steer 2.2 11.2", true, ""},
 		"pods here and elsewhere":    {[]model.Endpoint{ready("worker1", 2), ready("edge1", 2)}, "steer 11.2", true, reported},
@@ -27,7 +27,7 @@ func TestSYNProxyNeverServesTheEdgesOwnPods(t *testing.T) {
 
 			f := frontend(t, p, vip, 80)
 
-			expect(t, "pick", show(f.Outside), row.pick)
+			expect(t, "endpoints", show(f.Outside), row.endpoints)
 			expect(t, "proxied", f.Limits.SYNProxy, row.proxied)
 			expect(t, "idle", f.Limits.SYNProxyIdle, !row.proxied)
 			expect(t, "problems", reasons(p), row.reasons)

@@ -167,8 +167,8 @@ func (s *State) follow(key conntrack.Tuple, rec *record, e *conntrack.Entry, fla
 			flags |= transport.SawTraffic
 		}
 	}
-	news := flags &^ rec.Flags
-	if rec.Flags |= news; rec.Has(bothClosed) {
+	added := flags &^ rec.Flags
+	if rec.Flags |= added; rec.Has(bothClosed) {
 		s.end(key, rec, e)
 		return
 	}
@@ -181,7 +181,7 @@ func (s *State) follow(key conntrack.Tuple, rec *record, e *conntrack.Entry, fla
 	if renew {
 		rec.lease = s.leaseFor(needed)
 	}
-	if renew || news&sharedFlags != 0 {
+	if renew || added&sharedFlags != 0 {
 		s.announce(transport.Open, key, rec)
 	}
 	if renew && rec.local {

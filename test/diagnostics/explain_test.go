@@ -23,7 +23,7 @@ func (s site) sharesAreTrue(t *testing.T, name string, send func() lab.Replies) 
 	t.Helper()
 	lab.Eventually(t, "traffic follows the drawn shares", func() error {
 		shares := map[string]float64{}
-		for _, node := range s.explain(t, name).Paths[0].Spreads[0].Nodes {
+		for _, node := range s.explain(t, name).Paths[0].Distributions[0].Nodes {
 			for _, pod := range node.Pods {
 				if pod.Share > 0 {
 					shares[pod.Name] = pod.Share

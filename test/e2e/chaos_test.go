@@ -18,8 +18,8 @@ import (
 )
 
 var (
-	chaosTime = flag.Duration("chaos.time", 15*time.Second, "how long TestChaos makes faults")
-	chaosSeed = flag.Uint64("chaos.seed", 1, "the seed of TestChaos; 0 picks one")
+	chaosTime  = flag.Duration("chaos.time", 15*time.Second, "how long TestChaos makes faults")
+	chaosSeed  = flag.Uint64("chaos.seed", 1, "the seed of TestChaos; 0 picks one")
 	chaosPorts = flag.Int("chaos.ports", 0, "how many source ports the client has, so that it reuses them soon; 0 for the kernel's range")
 )
 

@@ -49,7 +49,7 @@ func TestFailover(t *testing.T) {
 				{"edges are drained", s.drain},
 				{"an EdgeNode is deleted", s.deletedEdgeNode},
 				{"agents are stopped and killed", s.restartAgents},
-				{"an edge is cut off from the other nodes", s.cutOffEdge},
+				{"an edge is isolated from the other nodes", s.isolatedEdge},
 				{"every probe fails", s.noProbes},
 				{"routes and devices are removed", s.removedRoutes},
 				{"a node is replaced", s.replacedNode},
@@ -236,11 +236,11 @@ func (s *failoverScene) restartAgents(t *testing.T) {
 	s.whole(t)
 }
 
-func (s *failoverScene) cutOffEdge(t *testing.T) {
+func (s *failoverScene) isolatedEdge(t *testing.T) {
 	edge := s.Host("edge3")
 	reconnect := s.isolateFromNodes(t, edge)
 	s.awaitRoutes(t, s.edgesBut(edge)...)
-	s.awaitStatus(t, edge, "says that it is cut off", func(status v1alpha1.EdgeNodeStatus) bool { return status.CutOff })
+	s.awaitStatus(t, edge, "says that it is isolated", func(status v1alpha1.EdgeNodeStatus) bool { return status.CutOff })
 	s.whole(t)
 	reconnect()
 	s.awaitRoutes(t, s.Edges()...)

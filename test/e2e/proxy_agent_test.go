@@ -167,7 +167,7 @@ func (s *proxyScene) checkHealth(t *testing.T) {
 	if body := s.awaitProbe(t, "/healthz", http.StatusServiceUnavailable); !strings.Contains(body, "out of order") {
 		t.Errorf("/healthz says %q, want the cause", body)
 	}
-	s.awaitProbe(t, "/livez", http.StatusOK) // a restart would mend nothing
+	s.awaitProbe(t, "/livez", http.StatusOK) // a restart would fix nothing
 	s.awaitRow(t, podToClusterIP)
 
 	if err := os.Remove(broken); err != nil {

@@ -109,6 +109,7 @@ func (p *Process) Wait(t T) int {
 	cmd, done := p.current()
 	if cmd == nil {
 		t.Fatalf("%s was never started", p.name)
+		return -1
 	}
 	select {
 	case <-done:

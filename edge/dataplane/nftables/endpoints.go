@@ -34,7 +34,7 @@ func (t translation) write() {
 	case t.frontend.EndPort != 0:
 		name = t.ownChain(t.dnat("to " + slotMap(t.slot(), t.endpoints, addressText)))
 	// Elements are the cheapest to change, for as long as there are few for each endpoint.
-	case slotCount(t.endpoints) <= 2*uint32(len(t.endpoints)) && !(t.frontend.SharesEndpoints && onePort):
+	case slotCount(t.endpoints) <= 2*uint32(len(t.endpoints)) && (!t.frontend.SharesEndpoints || !onePort):
 		name = t.addSlotElements()
 	case onePort:
 		// The chain names no port, so it serves all that have these endpoints.

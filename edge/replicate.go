@@ -12,21 +12,22 @@ import (
 type replicationFeed struct {
 	stale bool
 	keys  [][]byte
+	plan  plan.Replication
 }
 
 func (r *reconciler) replicate(change plan.Change, mayStart bool) {
 	feed := &r.replication
-	feed.stale = feed.stale || change.ReplicationChanged() || !slices.EqualFunc(feed.keys, r.cluster.Keys, bytes.Equal)
+	feed.stale = feed.stale || feed.plan.OutdatedBy(change) || !slices.EqualFunc(feed.keys, r.cluster.Keys, bytes.Equal)
 	if r.replicator == nil || !feed.stale || !mayStart {
 		return
 	}
 	feed.stale, feed.keys = false, r.cluster.Keys
 	var desired replica.Desired
 	if tunnel := r.cluster.Plan().Routes.Tunnel; tunnel != nil {
-		replication := r.cluster.Replication()
+		feed.plan = r.cluster.Replication()
 		desired = replica.Desired{
 			Address: tunnel.Address, Edge: tunnel.Edge, Nodes: tunnel.Nodes, Edges: tunnel.Edges(),
-			PinSources: replication.PinSources, Keys: feed.keys, Plan: replication,
+			PinSources: feed.plan.PinSources, Keys: feed.keys, Plan: feed.plan,
 		}
 	}
 	r.replicator.Set(desired)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -26,10 +27,11 @@ type Replication struct {
 	frontends func() map[netip.Addr][]*Frontend
 }
 
-// ReplicationChanged reports whether Planner.Replication may give another answer.
-func (c *Change) ReplicationChanged() bool {
+// OutdatedBy reports whether Planner.Replication may give another answer after a change.
+func (r Replication) OutdatedBy(c Change) bool {
 	return c.Served || c.Topology || len(c.Addresses) > 0 || slices.ContainsFunc(c.Rules.Frontends, func(f FrontendChange) bool {
-		return f.Old == nil || f.New == nil || !slices.Equal(f.Old.Live, f.New.Live) || !slices.Equal(f.Old.Hosted, f.New.Hosted)
+		return r.Shared(cmp.Or(f.New, f.Old).Address) &&
+			(f.Old == nil || f.New == nil || !slices.Equal(f.Old.Live, f.New.Live) || !slices.Equal(f.Old.Hosted, f.New.Hosted))
 	})
 }
 

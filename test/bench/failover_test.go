@@ -112,7 +112,9 @@ func BenchmarkJoiningEdge(b *testing.B) {
 	l.Apply(b, `{kind: EdgePeer, metadata: {name: gateway-32}, spec: {defaultGateway: {ipFamily: IPv4}, asn: 65000, localASN: 65010}}`)
 	emptyTime, emptyMemory := join()
 
-	makeFlows(b, source, address, l.Pods(b, "web", lab.Placement{"worker1": 2, "worker2": 1}).Pods()[0].Port(lab.PodPort), flows)
+	pod := l.Pods(b, "web", lab.Placement{"worker1": 2, "worker2": 1}).Pods()[0]
+	makeFlows(b, pod.Node, pod.Port(lab.PodPort), pod.Port(lab.PodPort), 1, flows)
+	makeFlows(b, source, address, pod.Port(lab.PodPort), model.DefaultMarkMask, flows)
 	lab.Eventually(b, "the first edge shares all its flows", func() error {
 		if count := joiner.ConntrackCount(b); count < flows {
 			return fmt.Errorf("the other has %d", count)
@@ -135,19 +137,19 @@ func BenchmarkJoiningEdge(b *testing.B) {
 	b.ReportMetric(memory-emptyMemory, "MiB-more")
 }
 
-// makeFlows writes the entries that established connections would have left on an edge.
-func makeFlows(b *testing.B, edge *lab.Host, service, pod netip.AddrPort, count int) {
+// makeFlows writes the entries that established connections would have left on a node.
+func makeFlows(b *testing.B, node *lab.Host, service, pod netip.AddrPort, mark uint32, count int) {
 	var batch conntrack.Batch
 	for i := range count {
 		client := netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 51, 100, byte(100 + i%100)}), uint16(1024+i/100))
 		batch.Create(&conntrack.Entry{
 			Original: conntrack.Tuple{Protocol: model.TCP, Source: client, Destination: service},
 			Reply:    conntrack.Tuple{Protocol: model.TCP, Source: pod, Destination: client},
-			Mark:     model.DefaultMarkMask, Status: conntrack.SeenReply | conntrack.Assured, Timeout: time.Hour,
+			Mark:     mark, Status: conntrack.SeenReply | conntrack.Assured, Timeout: time.Hour,
 			State: conntrack.Established, Flags: [2]conntrack.TCPFlags{conntrack.WindowScale | conntrack.SentACK},
 		})
 	}
-	err := edge.Do(func() error {
+	err := node.Do(func() error {
 		conn, err := conntrack.Open()
 		if err != nil {
 			return err

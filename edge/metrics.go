@@ -113,10 +113,8 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		for _, reason := range v.Reasons {
 			counts[reason]++
 		}
-		for reason, count := range counts {
-			if !reason.Announces() {
-				s.gauge(withheld, count, string(reason))
-			}
+		for _, reason := range advertise.ReasonsToWithhold {
+			s.gauge(withheld, counts[reason], string(reason))
 		}
 	}
 	failing := map[netip.AddrPort]bool{}

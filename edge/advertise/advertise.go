@@ -66,6 +66,9 @@ const (
 	Isolated      Reason = "Isolated"
 )
 
+// ReasonsToWithhold are all but the first two.
+var ReasonsToWithhold = []Reason{NotProgrammed, Broken, ForwardingOff, Joining, Drained, Isolated}
+
 // Announces reports whether a prefix with this reason is announced.
 func (r Reason) Announces() bool { return r == Serving || r == LastEdge }
 

@@ -67,13 +67,16 @@ func (s *State) found(f *Found) {
 	case f.Kind == transport.Ended && current && rec.judged:
 		rec.generation = f.Generation
 		s.doubt(key, rec)
-	case f.Kind == transport.Ended && current && !seenOpen,
-		f.Kind == transport.Dead && current,
-		// The original is gone, and no packet ever came here.
-		f.Kind == transport.Gone && current && f.Has(transport.SawTraffic) && !rec.Has(transport.SawTraffic) && !rec.judged && !rec.local:
+	case f.Kind == transport.Ended && current && !seenOpen, f.Kind == transport.Dead && current:
 		rec.generation = f.Generation
 		s.end(key, rec, e)
-	case f.Kind == transport.Ended && current:
+	case f.Kind == transport.Gone && current && f.Has(transport.SawTraffic) && !rec.Has(transport.SawTraffic) && !rec.judged && !rec.local:
+		// The original is gone, and no packet ever came here. A third edge may yet say that it carries the flow.
+		s.end(key, rec, e)
+		delete(s.ended, key)
+	case f.Kind == transport.Ended && current,
+		// Unused copies may get that message after this answer, so the answer must outrank it.
+		f.Kind == transport.Gone && current && f.Has(transport.SawTraffic) && !rec.judged && e != nil && e.Timeout > slack:
 		rec.generation = f.Generation
 		s.vouch(key, rec)
 	case (f.Kind == transport.Gone && rec != nil || f.Kind == transport.Ended && rec != nil && rec.generation > f.Generation) && e != nil && e.Timeout > slack:

@@ -22,7 +22,9 @@ ROOMY := env GOGC=400 GOMEMLIMIT=3GiB
 # The race detector needs a second build of every library. Without inlining, that takes a third less.
 RACE_FLAGS := -race -gcflags='all=-l -dwarf=false' -gcflags=std=-dwarf=false -gcflags=./...=-dwarf=false
 
-UNIT_PACKAGES = $$(go list ./... | grep -v /test/)
+# The command line's libraries would add minutes to that build, so its tests run without it.
+RACE_PACKAGES  := ./edge/... ./controllers/...
+OTHER_PACKAGES  = $$(go list ./... | grep -v -E '/(test|edge|controllers)(/|$$)')
 
 .PHONY: help build demo test lab-tests unit-tests test-slow lint static-checks tools lab-tools need-root clean
 
@@ -51,8 +53,9 @@ lab-tests:
 # The build uses the time that the labs spend waiting; the tests then run at full priority.
 unit-tests: need-root ## Run the unit tests, with the race detector (needs root)
 	@hack/install-tools go gcc
-	@nice -n 19 $(ROOMY) CGO_ENABLED=1 go list $(RACE_FLAGS) -export -test $(UNIT_PACKAGES) >/dev/null
-	CGO_ENABLED=1 hack/go-test $(RACE_FLAGS) -count 1 -vet off -timeout 18m $(UNIT_PACKAGES)
+	@nice -n 19 $(ROOMY) CGO_ENABLED=1 go list $(RACE_FLAGS) -export -test $(RACE_PACKAGES) >/dev/null
+	CGO_ENABLED=1 hack/go-test $(RACE_FLAGS) -count 1 -vet off -timeout 18m -p 3 -parallel 6 $(RACE_PACKAGES)
+	hack/go-test -count 1 -vet off $(OTHER_PACKAGES)
 
 test-slow: need-root tools build ## Run the tests that make test leaves out for their time (needs root)
 	@hack/install-tools $(SLOW_TOOLS)

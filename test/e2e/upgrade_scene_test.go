@@ -151,6 +151,8 @@ func (s *upgradeScene) addSticky(t *testing.T, mode v1alpha1.Mode) {
 // shrinkSticky lets the hash alone find each source's pod again. On nftables the release cannot read this version's memory of them.
 func (s *upgradeScene) shrinkSticky(t *testing.T) {
 	for _, pods := range s.sticky {
+		// UDP has an affinity of its own, which may be to a pod that goes.
+		s.load().ForgetDatagrams(slices.DeleteFunc(pods.Pods(), func(pod *lab.Pod) bool { return strings.HasSuffix(pod.Name, "-0") })...)
 		pods.Scale(t, oneOnEachWorker)
 	}
 }

@@ -39,9 +39,10 @@ type arena struct {
 	paths    []path
 }
 
-func startArena(t *testing.T, r *run) *arena {
+// newArena gives each node a backend, and routes the Services' endpoints to the sink.
+func newArena(t *testing.T, r *run, nodes []string, sink string) *arena {
 	l := startLab(t, lab.Options{
-		Nodes:      slices.Concat(edgelbNodes, peerNodes),
+		Nodes:      nodes,
 		Dataplanes: map[string]string{iptablesEdge: lab.IPTables, iptablesWorker: lab.IPTables},
 		// It would lose its lease while Services are seeded.
 		OperatorArgs: []string{"--leader-elect=false"},
@@ -49,12 +50,18 @@ func startArena(t *testing.T, r *run) *arena {
 	a := &arena{run: r, lab: l, backends: map[string]backend{}}
 	for _, node := range l.Nodes() {
 		a.backends[node.Name] = startBackend(t, l, node.Name)
-		if node.Name != bareWorker {
-			node.IP(t, fmt.Sprintf("route add %s via %s", sinkRange, l.Host(bareWorker).V4))
+		if node.Name != sink {
+			node.IP(t, fmt.Sprintf("route add %s via %s", sinkRange, l.Host(sink).V4))
 		}
 	}
-	a.services = &catalogue{lab: l, sink: a.backends[bareWorker]}
+	a.services = &catalogue{lab: l, sink: a.backends[sink]}
 	a.services.sink.answerOn(t, sinkRange)
+	return a
+}
+
+func startArena(t *testing.T, r *run) *arena {
+	a := newArena(t, r, slices.Concat(edgelbNodes, peerNodes), bareWorker)
+	l := a.lab
 	l.Host(bareEntry).NFT(t, "flush ruleset")
 	l.Host(bareWorker).NFT(t, "flush ruleset")
 

@@ -26,22 +26,10 @@ const sinkNode = "worker1"
 // measureBudgets changes a small Service over and over, while each of the largest
 // accepted objects is made, changed and deleted. One edge's agent runs at a time.
 func measureBudgets(t *testing.T, r *run) {
-	l := startLab(t, lab.Options{
-		Nodes: []string{nftablesEdge, iptablesEdge, sinkNode}, Dataplanes: map[string]string{iptablesEdge: lab.IPTables},
-		OperatorArgs: []string{"--leader-elect=false"},
-	})
-	a := &arena{run: r, lab: l, backends: map[string]backend{}}
-	for _, node := range l.Nodes() {
-		a.backends[node.Name] = startBackend(t, l, node.Name)
-		if node.Name != sinkNode {
-			node.IP(t, fmt.Sprintf("route add %s via %s", sinkRange, l.Host(sinkNode).V4))
-		}
-	}
-	a.services = &catalogue{lab: l, sink: a.backends[sinkNode]}
-	a.services.sink.answerOn(t, sinkRange)
+	a := newArena(t, r, []string{nftablesEdge, iptablesEdge, sinkNode}, sinkNode)
 	a.services.serve(t)
 	small := a.services.newService("small", endpointsPerService)
-	check(t, small.create(t.Context(), l))
+	check(t, small.create(t.Context(), a.lab))
 
 	for _, p := range []*proxy{a.agent(report.EdgelbNFTables, nftablesEdge), a.agent(report.EdgelbIPTables, iptablesEdge)} {
 		for _, shape := range largest {

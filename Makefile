@@ -51,7 +51,7 @@ lab-tests:
 		$$(go list ./test/... | grep -v $(SLOW_PACKAGES:%=-e '/%$$'))
 
 # The build uses the time that the labs spend waiting; the tests then run at full priority.
-unit-tests: need-root ## Run the unit tests, with the race detector (needs root)
+unit-tests: need-root ## Run the unit tests; those of edge and controllers with the race detector (needs root)
 	@hack/install-tools go gcc
 	@nice -n 19 $(ROOMY) CGO_ENABLED=1 go list $(RACE_FLAGS) -export -test $(RACE_PACKAGES) >/dev/null
 	CGO_ENABLED=1 hack/go-test $(RACE_FLAGS) -count 1 -vet off -timeout 18m -p 3 -parallel 6 $(RACE_PACKAGES)

@@ -38,9 +38,9 @@ var (
 	conntrackLimit   = describe("conntrack_limit", "The size of the node's conntrack table.")
 
 	replicationLag    = describe("replication_lag_seconds", "How much later than intended a flow may reach the slowest edge.")
-	replicationFlows  = describe("replication_flows", "Flows that this node shares with the edges.")
+	replicationFlows  = describe("replication_flows", "Flows that this node copies, judges or pins.")
 	replicationPeers  = describe("replication_peers", "Edges to which this node has a replication session.")
-	replicationDenied = describe("replication_rejected_total", "Connections to the replication port that proved no key.")
+	replicationDenied = describe("replication_rejected_total", "Connections to the replication port that came from no node's address, or proved no key.")
 	pinsDropped       = describe("replication_pins_dropped_total", "Reports of Direct flows for which this edge's pin map had no room.")
 )
 

@@ -34,10 +34,10 @@ func (c *Cluster) SetEdgeService(owner model.Owner, service *model.EdgeService, 
 }
 
 // note follows each update of the plan.
-func (b *revisionBook) note(planned dataplane.Generation, problemsChanged bool) {
+func (b *revisionBook) note(planned dataplane.Generation, problemsChanged bool, isPlanned func(model.Owner) bool) {
 	b.stale = b.stale || problemsChanged
 	for owner, generation := range b.awaited {
-		if generation == 0 {
+		if generation == 0 && isPlanned(owner) {
 			b.awaited[owner] = planned
 		}
 	}
@@ -46,7 +46,7 @@ func (b *revisionBook) note(planned dataplane.Generation, problemsChanged bool) 
 // load leaves out the services that this node refuses, of which a status can name only so many.
 func (b *revisionBook) load(kernel dataplane.State, problems []model.Problem) model.Revisions {
 	for owner, generation := range b.awaited {
-		if kernel.Has(generation, func(use plan.ServiceAddress) bool { return use.Owner == owner }) {
+		if generation != 0 && kernel.Has(generation, func(use plan.ServiceAddress) bool { return use.Owner == owner }) {
 			delete(b.awaited, owner)
 			b.stale = true
 		}

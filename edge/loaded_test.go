@@ -14,7 +14,7 @@ func TestAnEditIsLoadedOnceTheKernelHasIt(t *testing.T) {
 	web, mail := model.Owner{ObjectName: model.ObjectName{Name: "web"}}, model.Owner{ObjectName: model.ObjectName{Name: "mail"}}
 	edit := func(owner model.Owner, revision model.Revision, generation dataplane.Generation) {
 		c.SetEdgeService(owner, &model.EdgeService{}, revision)
-		c.revisions.note(generation, false)
+		c.revisions.note(generation, false, func(model.Owner) bool { return true })
 	}
 	expect := func(when string, kernel dataplane.State, problems []model.Problem, want ...model.Revision) {
 		t.Helper()
@@ -34,6 +34,6 @@ func TestAnEditIsLoadedOnceTheKernelHasIt(t *testing.T) {
 	expect("while web's endpoints are written", writingWeb(3), nil, 10, 20)
 	edit(mail, 21, 4)
 	expect("after an edit", dataplane.State{Generation: 4}, nil, 10, 21)
-	c.revisions.note(4, true)
+	c.revisions.note(4, true, func(model.Owner) bool { return true })
 	expect("with web refused", dataplane.State{Generation: 4}, []model.Problem{{Owner: web, Blocking: true}}, 21)
 }

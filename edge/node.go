@@ -3,6 +3,7 @@
 package edge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,6 +61,10 @@ type Node struct {
 	view               atomic.Pointer[view]
 	verdict            atomic.Pointer[verdict]
 
+	// drafting is held by the one draft that runs, and newChecks has what the checker has yet to get.
+	drafting  sync.Mutex
+	newChecks chan map[model.Owner][]model.Check
+
 	status   atomic.Pointer[Status]
 	statuses chan Status
 }
@@ -71,6 +76,7 @@ func New(ctx context.Context, config Config) (*Node, error) {
 	}
 	config.Plan.Families = config.Sysctls.Families()
 	n := &Node{config: config, log: config.Log, planning: cadence.NewLoop(), failover: cadence.NewLoop(), statuses: make(chan Status, 1)}
+	n.newChecks = make(chan map[model.Owner][]model.Check, 1)
 	n.status.Store(&Status{Err: dataplane.ErrStarting})
 	n.metrics = newMetrics(n)
 	pinner, err := n.openStack(ctx)
@@ -92,14 +98,32 @@ func New(ctx context.Context, config Config) (*Node, error) {
 }
 
 // Edit queues a change to the view of the cluster.
-func (n *Node) Edit(edit func(*Cluster)) {
+func (n *Node) Edit(edit func(*Cluster)) { n.editSince(time.Now(), edit) }
+
+func (n *Node) editSince(since time.Time, edit func(*Cluster)) {
 	n.inbox.Lock()
-	if len(n.inbox.edits) == 0 {
-		n.inbox.since = time.Now()
-	}
-	n.inbox.edits = append(n.inbox.edits, edit)
+	n.inbox.edits, n.inbox.since = append(n.inbox.edits, edit), cmp.Or(n.inbox.since, since)
 	n.inbox.Unlock()
 	n.planning.Wake()
+}
+
+// draft plans a large service beside the planning loop.
+func (n *Node) draft(d *plan.Draft, since time.Time) {
+	go func() {
+		n.drafting.Lock()
+		defer n.drafting.Unlock()
+		d.Run()
+		n.editSince(since, func(c *Cluster) { c.Finish(d) })
+	}()
+}
+
+// setChecks does not wait: starting thousands of checks takes longer than a change should.
+func (n *Node) setChecks(checks map[model.Owner][]model.Check) {
+	select {
+	case <-n.newChecks:
+	default:
+	}
+	n.newChecks <- checks
 }
 
 // takeEdits returns when the oldest edit came, or the zero time if there was none.
@@ -119,7 +143,16 @@ func (n *Node) takeEdits(cluster *Cluster) (since time.Time) {
 func (n *Node) Run(ctx context.Context) error {
 	r, f := newReconciler(n), &failover{Node: n}
 	var running sync.WaitGroup
-	running.Go(func() { n.planning.Run(ctx, r.step) })
+	running.Go(func() {
+		n.planning.Run(ctx, r.step)
+		close(n.newChecks)
+	})
+	running.Go(func() {
+		for checks := range n.newChecks {
+			n.checker.Set(checks)
+			n.planning.Wake() // a failing check may have ended
+		}
+	})
 	running.Go(func() { n.failover.Run(ctx, f.step) })
 	n.stack.Run(ctx)
 	running.Wait()

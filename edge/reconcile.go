@@ -32,6 +32,9 @@ type reconciler struct {
 	// roleSince is the generation in which the node became an edge, or a worker.
 	roleSince   dataplane.Generation
 	replication replicationFeed
+	// sliceAt is the generation of a large service's last slice, and since the time of the edits being planned.
+	sliceAt dataplane.Generation
+	since   time.Time
 
 	healthPorts            healthport.Servers
 	problems, portProblems []model.Problem
@@ -43,6 +46,7 @@ type reconciler struct {
 func newReconciler(n *Node) *reconciler {
 	r := &reconciler{Node: n, self: n.config.Plan}
 	r.cluster = Cluster{Planner: plan.New(r.self), Edges: map[model.NodeName]advertise.EdgeReport{}, revisions: newRevisionBook()}
+	r.cluster.DraftLarge(func(d *plan.Draft) { n.draft(d, r.since) })
 	r.healthPorts.Healthy = func() bool { return n.Healthy() == nil }
 	return r
 }
@@ -60,6 +64,9 @@ func (r *reconciler) step(ctx context.Context, now time.Time, ticked bool) (rest
 	}
 	r.cluster.SetDead(advertise.Liveness{Silent: r.prober.Dead(), Probed: r.next.liveness.Probed}.Dead())
 	r.cluster.SetFailing(r.checker.Failing())
+	kernel := r.stack.State()
+	r.cluster.SetBusy(kernel.Err == nil && kernel.Generation < r.sliceAt)
+	r.since = update.Since
 	change := r.cluster.Update()
 
 	// What follows grows with the cluster, not with the change. Resting as long merges a storm.
@@ -69,13 +76,19 @@ func (r *reconciler) step(ctx context.Context, now time.Time, ticked bool) (rest
 	if writes {
 		r.last = update
 	}
+	if change.More {
+		if writes {
+			r.sliceAt = update.Generation
+		}
+		r.planning.Wake()
+	}
 	// The routers hear of a withdrawal first. What is new waits for its rules.
 	r.updateView(change)
 	if update.Delta = delta; writes {
 		r.stack.Submit(update)
 	}
 	if change.Checks {
-		r.checker.Set(r.cluster.ChecksByService())
+		r.setChecks(r.cluster.ChecksByService())
 	}
 	if change.HealthPorts || ticked && len(r.portProblems) > 0 {
 		r.portProblems = r.healthPorts.Set(ctx, r.cluster.Plan().HealthPorts)
@@ -84,7 +97,7 @@ func (r *reconciler) step(ctx context.Context, now time.Time, ticked bool) (rest
 	if change.Problems {
 		r.problems = r.cluster.Problems()
 	}
-	r.cluster.revisions.note(r.last.Generation, change.Problems)
+	r.cluster.revisions.note(r.last.Generation, change.Problems, r.cluster.Planned)
 	r.publish(ctx, now)
 	return min(time.Since(start), cadence.Tick)
 }

@@ -28,7 +28,7 @@ type cleaner struct {
 	due frontends
 	// These are under Stack.mu. lingering is the question, and idle the answer.
 	lingering []netip.Addr
-	idle      map[netip.Addr]bool
+	idle      []netip.Addr
 	collectAt time.Time
 }
 
@@ -67,7 +67,7 @@ func mayStrandFlows(old, next *plan.Frontend) bool {
 }
 
 // idlePods returns the last answer once, and asks again from time to time.
-func (c *cleaner) idlePods(now time.Time, lingering func() []netip.Addr) (idle map[netip.Addr]bool) {
+func (c *cleaner) idlePods(now time.Time, lingering func() []netip.Addr) (idle []netip.Addr) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if idle, c.idle = c.idle, nil; idle == nil && now.After(c.collectAt) {
@@ -130,10 +130,7 @@ func (c *cleaner) findIdlePods() {
 		c.Log.Warn("could not find which former endpoints still have flows", "error", err)
 		return
 	}
-	idle := map[netip.Addr]bool{}
-	for _, pod := range lingering {
-		idle[pod] = !inUse[pod]
-	}
+	idle := slices.DeleteFunc(lingering, func(pod netip.Addr) bool { return inUse[pod] })
 	c.mu.Lock()
 	c.idle = idle
 	c.mu.Unlock()

@@ -4,6 +4,7 @@ package dataplane
 
 import (
 	"context"
+	"iter"
 	"net/netip"
 	"time"
 
@@ -19,6 +20,9 @@ type Backend interface {
 	Sync(ctx context.Context, rules *plan.Rules) (changed bool, err error)
 	// Apply makes a change, at a cost in proportion to it.
 	Apply(ctx context.Context, rules *plan.Rules, change plan.RulesChange) error
+	// Split is Apply for a large change. The function that it returns may run beside the other methods, and
+	// gives short writes that together make the change. Other frontends may change between those; a Sync voids the rest.
+	Split(changes []plan.FrontendChange) func() []Write
 	// Try returns the kernel's refusal of the rules, if any. No packet meets them.
 	Try(ctx context.Context, rules *plan.Rules) error
 	// Capabilities has the features that the kernel is known to lack. A refused Try may add to them.
@@ -34,6 +38,9 @@ type Backend interface {
 	Close() error
 }
 
+// Write is one slice of a large change. The Rules already have all of that change.
+type Write func(ctx context.Context, rules *plan.Rules) error
+
 // Router keeps devices and routes equal to a plan. See routing.Router.
 type Router interface {
 	Machine(underlay netip.Addr) (model.Machine, error)
@@ -41,7 +48,7 @@ type Router interface {
 	Apply(routes *plan.Routes, addresses []netip.Addr) error
 	Prune(routes *plan.Routes) error
 	Lingering() []netip.Addr
-	Collect(idle map[netip.Addr]bool) error
+	Collect(routes *plan.Routes, pods iter.Seq[netip.Addr]) error
 	Drifted() bool
 	Lost(routes *plan.Routes) (bool, error)
 	IPv6Error() string

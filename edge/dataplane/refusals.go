@@ -118,7 +118,6 @@ func (s *search) among(ctx context.Context, suspects []plan.ServiceAddress) {
 		s.setRefused(suspects[0], err, cadence.Tick)
 		maps.Copy(s.refused.frontends, together)
 		without(s.given.Frontends, together)
-		s.refused.holdBack(s.pending)
 		s.found = true
 	}
 }
@@ -152,8 +151,7 @@ func (w *ruleWriter) retryRefused(ctx context.Context, now time.Time) {
 		} else {
 			w.setRefused(use, nil, 0)
 			without(w.refused.frontends, wanted)
-			maps.Copy(wanted, without(w.pending, wanted))
-			w.pending = wanted
+			w.backlog.add(wanted, w.given.Frontends, time.Time{})
 		}
 		w.loop.Wake()
 		return

@@ -24,6 +24,8 @@ type routeWriter struct {
 	underlay netip.Addr
 	// pruned is the generation whose unwanted routes are gone.
 	pruned Generation
+	// idle are the former endpoints whose routes are being removed.
+	idle []netip.Addr
 }
 
 func (w *routeWriter) init(s *Stack) {
@@ -62,6 +64,7 @@ func (w *routeWriter) step(_ context.Context, now time.Time, ticked bool) time.D
 		w.rules.submit(w.taken, repaired)
 		w.taken = nil
 		w.prune(now)
+		w.collect()
 	}
 	w.report(&w.routeState, w.state)
 	return 0
@@ -105,7 +108,7 @@ func (w *routeWriter) write() (repaired bool) {
 		err = w.Router.Apply(&w.wanted, addresses)
 	}
 	if err == nil {
-		err = w.Router.Collect(w.reused())
+		err = w.Router.Collect(&w.wanted, w.steered)
 	}
 	w.learn(func(facts *Facts) {
 		facts.IPv6Error = w.Router.IPv6Error()
@@ -118,26 +121,22 @@ func (w *routeWriter) write() (repaired bool) {
 	return repaired
 }
 
-// reused returns the former endpoints whose address is an endpoint's again. A route
-// that lingers would lead to the old node, and the new flows would keep it there.
-func (w *routeWriter) reused() map[netip.Addr]bool {
-	reused := map[netip.Addr]bool{}
-	for _, pod := range w.Router.Lingering() {
-		reused[pod] = false
-	}
-	if len(reused) == 0 {
-		return nil
-	}
+// steered yields the endpoints of the frontends that were taken. If one has a former endpoint's
+// address, the route that lingers would lead to the old node, and the new flows would keep it there.
+func (w *routeWriter) steered(yield func(netip.Addr) bool) {
+	var last []plan.WeightedEndpoint
 	for _, frontend := range merge(nil, w.taken) {
-		if frontend != nil && frontend.Outside != nil && frontend.Outside.Source == plan.SourceSteer {
-			for _, endpoint := range frontend.Outside.Endpoints {
-				if _, lingers := reused[endpoint.Addr()]; lingers {
-					reused[endpoint.Addr()] = true
-				}
+		if frontend == nil || frontend.Outside == nil || frontend.Outside.Source != plan.SourceSteer ||
+			slices.EqualFunc(last, frontend.Outside.Endpoints, func(a, b plan.WeightedEndpoint) bool { return a.Addr() == b.Addr() }) {
+			continue
+		}
+		last = frontend.Outside.Endpoints
+		for _, endpoint := range last {
+			if !yield(endpoint.Addr()) {
+				return
 			}
 		}
 	}
-	return reused
 }
 
 func (w *routeWriter) lost() (bool, error) { return w.Router.Lost(&w.wanted) }
@@ -154,9 +153,19 @@ func (w *routeWriter) prune(now time.Time) {
 			return
 		}
 	}
-	if idle := w.cleaner.idlePods(now, w.Router.Lingering); len(idle) > 0 {
-		if err := w.Router.Collect(idle); err != nil {
-			w.Log.Warn("could not remove the routes to former endpoints", "error", err)
-		}
+	if len(w.idle) == 0 {
+		w.idle = w.cleaner.idlePods(now, w.Router.Lingering)
+	}
+}
+
+// collect removes a slice of the routes to former endpoints that have no flows.
+func (w *routeWriter) collect() {
+	const slice = 100
+	count := min(slice, len(w.idle))
+	if err := w.Router.Collect(&w.wanted, slices.Values(w.idle[:count])); err != nil {
+		w.Log.Warn("could not remove the routes to former endpoints", "error", err)
+	}
+	if w.idle = w.idle[count:]; len(w.idle) > 0 {
+		w.loop.Wake()
 	}
 }

@@ -4,18 +4,11 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/edgelb/edgelb/edge/cadence"
-	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
-
-// sliceCost bounds how much of one service is written at a time, in endpoints
-// and source ranges. Another service's change waits for one such slice at most.
-const sliceCost = 1000
 
 // frontends has nil for one to remove, where it holds changes.
 type frontends = map[plan.FrontendKey]*plan.Frontend
@@ -34,17 +27,17 @@ type ruleWriter struct {
 	inbox ruleWork
 	// busy is held while the back end or given are in use.
 	busy chan struct{}
-	// given is what the back end was last given; host and pending are yet to be.
+	// given is what the back end was last given; host and backlog are yet to be.
 	given   plan.Rules
 	host    *plan.Host
-	pending frontends
+	backlog backlog
 	refused refusals
 	// sliceNext makes small changes and slices take turns.
 	sliceNext bool
 }
 
 func (w *ruleWriter) init(s *Stack) {
-	w.writer, w.busy = newWriter(s, "rules"), make(chan struct{}, 1)
+	w.writer, w.busy, w.backlog = newWriter(s, "rules"), make(chan struct{}, 1), newBacklog()
 	w.given.Frontends, w.refused = frontends{}, refusals{frontends: frontends{}, retries: map[plan.ServiceAddress]retry{}}
 }
 
@@ -70,7 +63,7 @@ func merge(changes frontends, updates []Update) frontends {
 			changes = make(frontends, len(update.Frontends))
 		}
 		for _, change := range update.Frontends {
-			changes[cmp.Or(change.New, change.Old).FrontendKey] = change.New
+			changes[change.Key()] = change.New
 		}
 	}
 	return changes
@@ -88,8 +81,7 @@ func (w *ruleWriter) take(now time.Time) {
 	in.latest.Since = cmp.Or(w.latest.Since, in.latest.Since)
 	w.latest, w.host = in.latest, cmp.Or(in.host, w.host)
 	w.refused.holdBack(in.frontends)
-	maps.Copy(in.frontends, without(w.pending, in.frontends))
-	w.pending = in.frontends
+	w.backlog.add(in.frontends, w.given.Frontends, w.latest.Since)
 }
 
 // without removes from old the keys that newer has.
@@ -110,31 +102,54 @@ func (w *ruleWriter) step(ctx context.Context, now time.Time, ticked bool) (rest
 	if w.latest.Generation == 0 || w.outdated() || now.Before(w.retryAt) {
 		return 0
 	}
-	if !w.mustSync() && w.host == nil && len(w.pending) == 0 && w.state.Generation == w.latest.Generation {
+	// Replication begins when the node's role is in the kernel, so that is written whole.
+	if w.host != nil && w.host.Tunnel.OnEdge() != w.given.Host.Tunnel.OnEdge() && len(w.backlog.queues) > 0 {
+		w.drifted = true
+	}
+	var slice *queue
+	if !w.mustSync() {
+		slice = w.nextSlice()
+	}
+	if slice == nil || !w.sliceNext {
+		if change := w.next(); change.Host || len(change.Frontends) > 0 || w.mustSync() || w.state.Generation != w.latest.Generation {
+			start := time.Now()
+			rulesErr, err := w.write(ctx, change)
+			w.conclude(ctx, now, change, rulesErr, err)
+			if w.sliceNext = len(w.backlog.queues) > 0; w.sliceNext {
+				w.loop.Wake()
+				return 0
+			}
+			return min(time.Since(start), cadence.Tick)
+		}
+	}
+	if slice == nil {
 		w.retryRefused(ctx, now)
 		return 0
 	}
+	w.writeSlice(ctx, now, slice)
+	w.sliceNext = false
+	w.loop.Wake()
+	return 0
+}
 
-	start := time.Now()
-	change, sliced := w.next()
-	rulesErr, err := w.write(ctx, change)
+// conclude follows a write. After an error of the back end all is given, since the next write compares all.
+func (w *ruleWriter) conclude(ctx context.Context, now time.Time, change plan.RulesChange, rulesErr, err error) {
 	w.record(cmp.Or(rulesErr, err), func() (bool, error) { return w.Backend.Lost(ctx) })
-	w.state.Pending = w.pendingUses()
+	if rulesErr != nil {
+		w.report(&w.ruleState, w.state)
+		w.cleaner.note(w.backlog.takeAll(w.given.Frontends))
+		w.findRefused(ctx, change)
+		return
+	}
+	if w.reportPending(); err == nil {
+		w.retryRefused(ctx, now)
+	}
+}
+
+func (w *ruleWriter) reportPending() {
+	w.state.Pending = w.backlog.pending()
 	w.report(&w.ruleState, w.state)
 	w.routes.loop.Wake()
-	if rulesErr != nil {
-		w.findRefused(ctx, change)
-	} else if err == nil {
-		w.retryRefused(ctx, now)
-	}
-	if len(w.pending) > 0 {
-		w.loop.Wake()
-		return 0
-	}
-	if sliced {
-		return 0
-	}
-	return min(time.Since(start), cadence.Tick)
 }
 
 func (w *ruleWriter) checkDrift(ctx context.Context, now time.Time) {
@@ -148,75 +163,53 @@ func (w *ruleWriter) checkDrift(ctx context.Context, now time.Time) {
 	}
 }
 
-// next moves the next change from pending to given: all that is small, or else a slice of a large service.
-func (w *ruleWriter) next() (change plan.RulesChange, sliced bool) {
-	costs, claimed := map[model.Owner]int{}, map[netip.Addr]bool{}
-	for key, frontend := range w.pending {
-		if old := w.given.Frontends[key]; old != nil || frontend != nil {
-			costs[cmp.Or(frontend, old).Owner] += cost(old) + cost(frontend)
-			claimed[key.Address] = claimed[key.Address] || frontend != nil
-		} else {
-			delete(w.pending, key)
-		}
-	}
-	var small, large []plan.FrontendChange
-	for key, frontend := range w.pending {
-		c := plan.FrontendChange{Old: w.given.Frontends[key], New: frontend}
-		// A range of ports must be gone before another takes some of them.
-		freesPorts := claimed[key.Address] && c.Old != nil && c.Old.EndPort != 0 && (c.New == nil || c.New.EndPort != c.Old.EndPort)
-		if w.mustSync() || w.host != nil || freesPorts || costs[cmp.Or(c.New, c.Old).Owner] <= sliceCost {
-			small = append(small, c)
-		} else {
-			large = append(large, c)
-		}
-	}
-	change = plan.RulesChange{Host: w.host != nil, Frontends: small}
-	if sliced = len(large) > 0 && len(small) == 0; sliced || len(large) > 0 && w.sliceNext {
-		for spent := 0; spent < sliceCost && len(large) > 0; large = large[1:] {
-			change.Frontends, spent = append(change.Frontends, large[0]), spent+cost(large[0].Old)+cost(large[0].New)
-		}
-	}
-	w.sliceNext = len(change.Frontends) == len(small) && len(large) > 0
-
+// next moves the small changes to given, or all of them if the kernel must be compared.
+func (w *ruleWriter) next() plan.RulesChange {
+	change := plan.RulesChange{Host: w.host != nil}
 	if w.host != nil {
 		w.given.Host, w.host = *w.host, nil
 	}
-	for _, c := range change.Frontends {
-		key := cmp.Or(c.New, c.Old).FrontendKey
-		delete(w.pending, key)
-		if w.given.Frontends[key] = c.New; c.New == nil {
-			delete(w.given.Frontends, key)
-		}
+	if w.mustSync() {
+		change.Frontends = w.backlog.takeAll(w.given.Frontends)
+	} else {
+		change.Frontends = w.backlog.takeSmall(w.given.Frontends)
 	}
-	if len(w.pending) == 0 {
-		w.pending = nil // a map keeps its largest size
-	}
-	return change, sliced
+	return change
 }
 
-func cost(frontend *plan.Frontend) int {
-	if frontend == nil {
-		return 0
+// nextSlice starts the jobs that are due, and returns a queue that has a write ready, if any.
+func (w *ruleWriter) nextSlice() *queue {
+	for _, j := range w.backlog.startJobs(w.given.Frontends) {
+		split := w.Backend.Split(j.changes)
+		go func() {
+			j.split <- split()
+			w.loop.Wake()
+		}()
 	}
-	sum := 1 + len(frontend.SourceRanges) + len(frontend.Hosted)
-	for _, set := range frontend.EndpointSets() {
-		sum += len(set.Endpoints)
-	}
-	return sum
+	return w.backlog.ready()
 }
 
-func useOf(frontend *plan.Frontend) plan.ServiceAddress {
-	return plan.ServiceAddress{Owner: frontend.Owner, Address: frontend.Address}
+func (w *ruleWriter) writeSlice(ctx context.Context, now time.Time, q *queue) {
+	changes := q.job.changes
+	write, last := w.backlog.pop(q)
+	err := write(ctx, &w.given)
+	if last {
+		w.cleaner.note(changes)
+	}
+	if last && err == nil && len(q.keys) == 0 {
+		w.observe(q.since)
+	}
+	if err != nil {
+		w.conclude(ctx, now, plan.RulesChange{Frontends: changes}, err, nil)
+	} else if last {
+		w.reportPending()
+	}
 }
 
-func (w *ruleWriter) pendingUses() []plan.ServiceAddress {
-	uses := map[plan.ServiceAddress]bool{}
-	for key, frontend := range w.pending {
-		uses[useOf(cmp.Or(frontend, w.given.Frontends[key]))] = true
+func (w *ruleWriter) observe(since time.Time) {
+	if !since.IsZero() && w.state.Generation > 0 {
+		w.Duration.Observe(time.Since(since).Seconds())
 	}
-	return slices.SortedFunc(maps.Keys(uses), func(a, b plan.ServiceAddress) int {
-		return cmp.Or(a.Owner.Compare(b.Owner), a.Address.Compare(b.Address))
-	})
 }
 
 // write returns the back end's error apart from that of the work that follows it.
@@ -243,8 +236,8 @@ func (w *ruleWriter) write(ctx context.Context, change plan.RulesChange) (rulesE
 		}
 	}
 	w.Log.Debug("wrote rules", "frontends", len(change.Frontends), "host", change.Host, "compared", synced, "took", time.Since(start))
-	if since := w.latest.Since; !since.IsZero() && w.state.Generation > 0 {
-		w.Duration.Observe(time.Since(since).Seconds())
+	if changed || len(w.backlog.queues) == 0 {
+		w.observe(w.latest.Since)
 	}
 	w.latest.Since, w.refused.blameless = time.Time{}, false
 	if synced && w.Accept != nil {

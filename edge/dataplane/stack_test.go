@@ -3,6 +3,7 @@ package dataplane_test
 import (
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -34,8 +35,8 @@ type fakeKernel struct {
 	writeErr, readErr error
 	refuses           string
 	drifted, lost     bool
-	// These say how long a write of rules, and a listing, take.
-	writeTime, listTime time.Duration
+	// These say how long a write of rules, a listing and the splitting of a large change take.
+	writeTime, listTime, splitTime time.Duration
 }
 
 func (k *fakeKernel) with(do func()) {
@@ -98,6 +99,19 @@ func (k fakeRules) Apply(ctx context.Context, rules *plan.Rules, change plan.Rul
 	return nil
 }
 
+// Split takes three writes, of which the second makes the change.
+func (k fakeRules) Split(changes []plan.FrontendChange) func() []dataplane.Write {
+	apply := func(changes []plan.FrontendChange) dataplane.Write {
+		return func(ctx context.Context, rules *plan.Rules) error {
+			return k.Apply(ctx, rules, plan.RulesChange{Frontends: changes})
+		}
+	}
+	return func() []dataplane.Write {
+		k.spend(&k.splitTime)
+		return []dataplane.Write{apply(nil), apply(changes), apply(nil)}
+	}
+}
+
 func (k fakeRules) Drifted(context.Context) (drifted bool, err error) {
 	k.with(func() { drifted, err = k.drifted, k.readErr })
 	return drifted, err
@@ -131,8 +145,8 @@ func (k fakeRoutes) Sync(routes *plan.Routes) (bool, error) {
 // formerPod has a route that the plan lacks, and flows.
 var formerPod = netip.MustParseAddr("10.244.1.7")
 
-func (k fakeRoutes) Collect(idle map[netip.Addr]bool) error {
-	k.with(func() { k.collected = k.collected || idle[formerPod] })
+func (k fakeRoutes) Collect(_ *plan.Routes, pods iter.Seq[netip.Addr]) error {
+	k.with(func() { k.collected = k.collected || slices.Contains(slices.Collect(pods), formerPod) })
 	return nil
 }
 
@@ -290,7 +304,7 @@ func TestASmallChangeOvertakesALargeOne(t *testing.T) {
 				t.Errorf("the writes were %v", s.writes)
 			}
 		})
-		for range 120 {
+		for range 360 {
 			s.set("small", 1, 1)
 			time.Sleep(time.Second / 2)
 		}

@@ -26,6 +26,9 @@ type Checker struct {
 	mu       sync.Mutex
 	services map[model.Owner]*lanes
 	watches  map[model.Check]*watch
+
+	// failedMu is apart, so that Failing never waits for Set.
+	failedMu sync.Mutex
 	failed   map[model.Check]bool
 }
 
@@ -75,7 +78,7 @@ func (c *Checker) Set(checks map[model.Owner][]model.Check) {
 				c.running.Done()
 			}
 			delete(c.watches, check)
-			delete(c.failed, check)
+			c.setFailed(check, false)
 		}
 		w.wanted = false
 	}
@@ -93,8 +96,8 @@ func (c *Checker) start(check model.Check, service *lanes) *watch {
 
 // Failing returns the checks that have reached their failure threshold.
 func (c *Checker) Failing() map[model.Check]bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.failedMu.Lock()
+	defer c.failedMu.Unlock()
 	return maps.Clone(c.failed)
 }
 
@@ -159,9 +162,15 @@ func (c *Checker) record(ctx context.Context, w *watch, fails bool, next time.Du
 		return false
 	}
 	w.timer.Reset(next)
-	changed = c.failed[w.Check] != fails
-	if c.failed[w.Check] = true; !fails {
-		delete(c.failed, w.Check)
+	return c.setFailed(w.Check, fails)
+}
+
+func (c *Checker) setFailed(check model.Check, fails bool) (changed bool) {
+	c.failedMu.Lock()
+	defer c.failedMu.Unlock()
+	changed = c.failed[check] != fails
+	if c.failed[check] = true; !fails {
+		delete(c.failed, check)
 	}
 	return changed
 }

@@ -54,6 +54,13 @@ func (o *outcome) empty() bool {
 	return len(o.claims) == 0 && len(o.problems) == 0 && o.edge == nil && o.healthPort.Port == 0
 }
 
+func (o *outcome) pods() []podLocation {
+	if o.edge == nil {
+		return nil
+	}
+	return o.edge.pods
+}
+
 func (o *outcome) edgePart() *edgeOutcome {
 	if o.edge == nil {
 		o.edge = &edgeOutcome{endpoints: -1}
@@ -114,7 +121,6 @@ func (t *index) replace(old, next *outcome, change *Change) {
 			t.touched[use.address] = struct{}{}
 		}
 	}
-	t.replacePods(before.pods, after.pods)
 }
 
 // recount moves the counts from one list to another, and reports whether a key came or went.

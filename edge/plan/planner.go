@@ -45,6 +45,14 @@ type Planner struct {
 	claims       claimTable
 	index        index
 	plan         Plan
+
+	// edited has the EdgeServices whose last edit the plan lacks.
+	edited     map[model.Owner]bool
+	drafts     map[model.Owner]*Draft
+	startDraft func(*Draft)
+	// sharedView is what the drafts of one Update have in common.
+	sharedView    *Planner
+	planned, busy bool
 }
 
 type namedSlice struct {
@@ -79,6 +87,8 @@ type Change struct {
 	Checks      bool
 	HealthPorts bool
 	Problems    bool
+	// More says that this was a slice of a large service, and that the next Update has another.
+	More bool
 }
 
 // New returns a Planner for an empty cluster.
@@ -96,6 +106,8 @@ func New(config model.Config) *Planner {
 		hostStale:    true,
 		outcomes:     map[model.Owner]*outcome{},
 		stateless:    map[model.Owner]struct{}{},
+		edited:       map[model.Owner]bool{},
+		drafts:       map[model.Owner]*Draft{},
 		claims:       newClaimTable(),
 		index:        newIndex(),
 		plan: Plan{
@@ -139,7 +151,7 @@ func (p *Planner) SetEdgeService(owner model.Owner, service *model.EdgeService) 
 	if !store(p.edgeServices, owner, service) {
 		return
 	}
-	p.stale[owner] = struct{}{}
+	p.stale[owner], p.edited[owner] = struct{}{}, true
 	// Those that share such an address depend on the one that has the API server's port.
 	p.hostStale = p.hostStale || slices.ContainsFunc(p.vital.dialled, old.Holds) || slices.ContainsFunc(p.vital.dialled, service.Holds)
 	if old != nil {
@@ -222,30 +234,58 @@ func (p *Planner) touchAll() {
 	}
 }
 
-// Update brings the Plan up to date.
+// Update brings the Plan up to date, but for the services that it leaves to drafts.
 func (p *Planner) Update() Change {
 	var change Change
+	all := !p.planned || p.startDraft == nil
 	if p.hostStale {
+		site, hadTunnel := p.site, p.plan.Routes.Tunnel != nil
 		p.hostStale = false
 		p.updateNodeAddresses()
 		p.updateHost(&change)
+		all = all || !reflect.DeepEqual(site, p.site) || hadTunnel != (p.plan.Routes.Tunnel != nil)
 	}
-	p.updateStateless(&change)
-	for owner := range p.stale {
-		p.replace(owner, p.planOwner(owner, nil), &change)
-	}
+	p.advanceDrafts(all, &change)
+	stale := p.stale
 	p.stale = map[model.Owner]struct{}{}
+	if owners := p.statelessOwners(stale); owners != nil && p.planOrDraft(owners, true, all, &change) {
+		maps.DeleteFunc(p.stateless, func(owner model.Owner, _ struct{}) bool {
+			return p.edgeServices[owner] == nil || !p.edgeServices[owner].Stateless
+		})
+	}
+	for owner := range stale {
+		p.planOrDraft([]model.Owner{owner}, false, all, &change)
+	}
+	p.planned, p.sharedView = true, nil
 	p.claims.settle(p.plan.Rules.Frontends, &change)
 	p.index.settle(&p.plan.Routes, &change)
 	return change
 }
 
-// updateStateless plans the stateless services together, oldest first, because
-// a pod's port can answer for only one of them.
-func (p *Planner) updateStateless(change *Change) {
+// planOrDraft returns false, and leaves the owners stale, while one of them has a draft.
+func (p *Planner) planOrDraft(owners []model.Owner, stateless, all bool, change *Change) bool {
+	switch {
+	case slices.ContainsFunc(owners, func(owner model.Owner) bool { return p.drafts[owner] != nil }):
+		for _, owner := range owners {
+			p.stale[owner] = struct{}{}
+		}
+		return false
+	case !all && p.large(owners):
+		p.draft(owners, stateless)
+	default:
+		for _, r := range p.planOwners(owners, stateless) {
+			p.replace(r, new(unlimited), change)
+		}
+	}
+	return true
+}
+
+// statelessOwners takes the stateless services out of stale, if it has any. They are planned
+// together, oldest first, because a pod's port can answer for only one of them.
+func (p *Planner) statelessOwners(stale map[model.Owner]struct{}) []model.Owner {
 	owners := slices.Collect(maps.Keys(p.stateless))
-	if !slices.ContainsFunc(owners, func(o model.Owner) bool { _, stale := p.stale[o]; return stale }) {
-		return
+	if !slices.ContainsFunc(owners, func(o model.Owner) bool { _, found := stale[o]; return found }) {
+		return nil
 	}
 	created := func(o model.Owner) time.Time {
 		if service := p.edgeServices[o]; service != nil {
@@ -254,14 +294,10 @@ func (p *Planner) updateStateless(change *Change) {
 		return time.Time{}
 	}
 	slices.SortFunc(owners, func(a, b model.Owner) int { return cmp.Or(created(a).Compare(created(b)), a.Compare(b)) })
-	taken := statelessPorts{}
 	for _, owner := range owners {
-		p.replace(owner, p.planOwner(owner, taken), change)
-		delete(p.stale, owner)
-		if service := p.edgeServices[owner]; service == nil || !service.Stateless {
-			delete(p.stateless, owner)
-		}
+		delete(stale, owner)
 	}
+	return owners
 }
 
 func (p *Planner) planOwner(owner model.Owner, taken statelessPorts) *outcome {
@@ -275,26 +311,6 @@ func (p *Planner) planOwner(owner model.Owner, taken statelessPorts) *outcome {
 	markSharing(result.claims)
 	p.refuse(result)
 	return result
-}
-
-func (p *Planner) replace(owner model.Owner, next *outcome, change *Change) {
-	old := cmp.Or(p.outcomes[owner], &outcome{owner: owner})
-	if old.equal(next) {
-		return
-	}
-	p.claims.replace(old.claims, next.claims)
-	p.index.replace(old, next, change)
-	if old.healthPort != next.healthPort {
-		change.HealthPorts = true
-		p.plan.HealthPorts[owner.ObjectName] = next.healthPort
-		if next.healthPort.Port == 0 {
-			delete(p.plan.HealthPorts, owner.ObjectName)
-		}
-	}
-	p.outcomes[owner] = next
-	if next.empty() {
-		delete(p.outcomes, owner)
-	}
 }
 
 // store sets or deletes a key, and reports whether that changed anything.

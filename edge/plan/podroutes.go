@@ -46,20 +46,15 @@ func hostRoute(locations []listedPod) model.NodeName {
 	}).node
 }
 
-func (t *index) replacePods(before, after []podLocation) {
-	// Mostly one slice of many has changed.
-	for len(before) > 0 && len(after) > 0 && before[0] == after[0] {
-		before, after = before[1:], after[1:]
+// countPods returns the pods that the budget has not reached.
+func (t *index) countPods(pods []podLocation, count int, budget *int) []podLocation {
+	for ; len(pods) > 0 && *budget > 0; pods = pods[1:] {
+		t.countPod(pods[0], count)
+		if *budget--; !pods[0].inRange {
+			*budget -= hostRouteCost
+		}
 	}
-	for len(before) > 0 && len(after) > 0 && before[len(before)-1] == after[len(after)-1] {
-		before, after = before[:len(before)-1], after[:len(after)-1]
-	}
-	for _, pod := range after {
-		t.countPod(pod, +1)
-	}
-	for _, pod := range before {
-		t.countPod(pod, -1)
-	}
+	return pods
 }
 
 func (t *index) countPod(pod podLocation, count int) {

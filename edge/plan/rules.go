@@ -27,6 +27,9 @@ type FrontendChange struct {
 	Old, New *Frontend
 }
 
+// Key returns the destination that changes.
+func (c FrontendChange) Key() FrontendKey { return cmp.Or(c.New, c.Old).FrontendKey }
+
 // Host is the part of the rules that belongs to no service.
 type Host struct {
 	Name     model.NodeName

@@ -116,7 +116,9 @@ func (b *Backend) Apply(ctx context.Context, rules *plan.Rules, change plan.Rule
 		return errors.New("iptables: Apply before the first Sync")
 	}
 	for _, s := range b.stacks {
-		if err := b.write(ctx, s, s.wanted.apply(rules, change)); err != nil {
+		var e edit
+		s.wanted, e = s.wanted.apply(rules, change)
+		if err := b.write(ctx, s, e); err != nil {
 			return err
 		}
 	}

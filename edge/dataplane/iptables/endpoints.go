@@ -50,6 +50,7 @@ func (f frontendRules) choose(set *plan.EndpointSet) []string {
 		}
 		rules = append(rules, rule(protocol, choose, remember, f.translateTo(endpoint)))
 	}
+	rules = append(rules[:1:1], f.inParts(nat, rules[1:])...)
 	if f.SharesEndpoints {
 		return []string{f.sharedChain(nat, "EPS", rules)}
 	}

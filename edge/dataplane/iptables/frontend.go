@@ -114,19 +114,19 @@ func (f frontendRules) endpoints() {
 	for _, set := range f.EndpointSets() {
 		for _, endpoint := range set.Endpoints {
 			if f.Protocol == model.TCP {
-				f.leaf(endpointSources.leaf(endpointSelector(f.Frontend, endpoint.AddrPort), drop))
+				f.bulkLeaf(endpointSources.leaf(endpointSelector(f.Frontend, endpoint.AddrPort), drop))
 			}
 			if endpoint.Local {
 				pod := wholeAddress(endpoint.Addr())
-				f.leaf(hairpins.leafRule(pod, rule(pod.asSource(), pod.asDestination(), masquerade)))
+				f.bulkLeaf(hairpins.leafRule(pod, rule(pod.asSource(), pod.asDestination(), masquerade)))
 			}
 		}
 	}
 	for _, hosted := range f.Hosted {
 		endpoint := endpointSelector(f.Frontend, hosted)
-		f.leaf(admitted.leaf(endpoint, "-j", fromEdgeChain))
+		f.bulkLeaf(admitted.leaf(endpoint, "-j", fromEdgeChain))
 		if f.Protocol == model.TCP {
-			f.leaf(endpointSources.leaf(endpoint, drop), hostedSources.leaf(endpoint, "-j", untrackedReplyChain))
+			f.bulkLeaf(endpointSources.leaf(endpoint, drop), hostedSources.leaf(endpoint, "-j", untrackedReplyChain))
 		}
 	}
 	if f.FromEdge != nil {

@@ -1,6 +1,7 @@
 package iptables
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/edgelb/edgelb/edge/model"
@@ -60,6 +61,10 @@ func body(rules []string) string {
 type share struct {
 	chains map[chainID][]string
 	leaves []leaf
+	// bulk are the leaves that grow with the endpoints, and parts the chains that do. They do
+	// no harm before and after their frontend, so they may be written in slices.
+	bulk  []leaf
+	parts []chainID
 }
 
 func newShare() *share { return &share{chains: map[chainID][]string{}} }
@@ -77,6 +82,20 @@ func (s *share) sharedChain(t table, tag string, rules []string) (jump string) {
 	s.chains[chainID{t, name}] = rules
 	return "-j " + name
 }
+
+// inParts returns a long list of rules as jumps to chains that have a slice each. No rule may be a RETURN.
+func (s *share) inParts(t table, rules []string) (jumps []string) {
+	if len(rules) <= sliceRules {
+		return rules
+	}
+	for part := range slices.Chunk(rules, sliceRules) {
+		id := chainID{t, hashedName("PART", body(part))}
+		s.chains[id], s.parts, jumps = part, append(s.parts, id), append(jumps, "-j "+id.name)
+	}
+	return jumps
+}
+
+func (s *share) bulkLeaf(leaves ...leaf) { s.bulk = append(s.bulk, leaves...) }
 
 func (s *share) leaf(leaves ...leaf) { s.leaves = append(s.leaves, leaves...) }
 
@@ -121,23 +140,21 @@ func newRuleset(rules *plan.Rules, family model.Family) *ruleset {
 	return r
 }
 
-// apply makes a change and returns the edit that does the same to the kernel.
-func (r *ruleset) apply(rules *plan.Rules, change plan.RulesChange) edit {
-	family := r.scope.family
-	if change.Host && r.scope != scopeOf(&rules.Host, family) {
-		old := r.chains.bodies
-		*r = *newRuleset(rules, family)
-		return chainEdit(old, r.chains.bodies)
+// apply makes a change and returns the edit that does the same to the kernel. A change of scope makes a new ruleset.
+func (r *ruleset) apply(rules *plan.Rules, change plan.RulesChange) (*ruleset, edit) {
+	if change.Host && r.scope != scopeOf(&rules.Host, r.scope.family) {
+		next := newRuleset(rules, r.scope.family)
+		return next, chainEdit(r.chains.bodies, next.chains.bodies)
 	}
 	if change.Host {
 		r.remove(r.host)
-		r.host = hostShare(&rules.Host, family)
+		r.host = hostShare(&rules.Host, r.scope.family)
 		r.add(r.host)
 	}
 	for _, frontend := range change.Frontends {
 		r.replace(frontend.Old, frontend.New)
 	}
-	return r.flush()
+	return r, r.flush()
 }
 
 func (r *ruleset) replace(old, now *plan.Frontend) {
@@ -156,7 +173,7 @@ func (r *ruleset) add(s *share) {
 		}
 		r.chains.set(id, rules)
 	}
-	for _, leaf := range s.leaves {
+	for _, leaf := range slices.Concat(s.leaves, s.bulk) {
 		r.trees[leaf.kind].add(leaf.text)
 	}
 }
@@ -170,7 +187,7 @@ func (r *ruleset) remove(s *share) {
 			delete(r.sharers, id)
 		}
 	}
-	for _, leaf := range s.leaves {
+	for _, leaf := range slices.Concat(s.leaves, s.bulk) {
 		r.trees[leaf.kind].remove(leaf.text)
 	}
 }

@@ -22,7 +22,9 @@ func TestEditsLeadToTheChainsOfAFreshStart(t *testing.T) {
 		set := newRuleset(rules, family)
 		kernel := maps.Clone(set.chains.bodies)
 		for step := range 20 {
-			for in, changes := range set.apply(rules, g.change(rules)) {
+			var e edit
+			set, e = set.apply(rules, g.change(rules))
+			for in, changes := range e {
 				for name, body := range changes.written {
 					if old, exists := kernel[chainID{in, name}]; exists && old == body {
 						t.Errorf("seed %d step %d: %s was rewritten unchanged", seed, step, name)
@@ -42,7 +44,7 @@ func TestEditsLeadToTheChainsOfAFreshStart(t *testing.T) {
 
 func TestAChangeOfOnePodWritesFewChains(t *testing.T) {
 	rules := clusterIPs(5000)
-	changes := newRuleset(rules, model.IPv4).apply(rules, replace(rules, clusterIP(2500, 1)))
+	_, changes := newRuleset(rules, model.IPv4).apply(rules, replace(rules, clusterIP(2500, 1)))
 	if len(changes) != 2 || len(changes[nat].written) != 1 || len(changes[mangle].written) > 6 {
 		t.Errorf("want the service's chain and those on the paths to the two pods, got:\n%s", changes.script())
 	}

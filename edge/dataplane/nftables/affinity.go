@@ -3,6 +3,7 @@ package nftables
 import (
 	"fmt"
 	"math"
+	"net/netip"
 
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -34,18 +35,15 @@ func (t translation) affinityRules() rules {
 	key := t.sourceHash(math.MaxUint32, seeds[0]) + " . " + t.sourceHash(math.MaxUint32, seeds[1])
 	recall := fmt.Sprintf("%s daddr set %s map @%s", t.ip, key, memory.name)
 
-	addresses := make([]string, len(t.endpoints))
+	addresses := make([]element, len(t.endpoints))
 	for i, endpoint := range t.endpoints {
-		addresses[i] = addressKey(endpoint.Addr())
+		addresses[i].key = addressKey(endpoint.Addr())
 	}
-	eligible := &setSpec{name: "eligible_" + digest(addresses...), key: []field{t.address}}
-	for _, address := range addresses {
-		t.add(eligible, address, "")
-	}
+	eligible := t.constant("eligible", setSpec{key: []field{t.address}}, addresses)
 
 	var r rules
-	r.add("%s %s daddr != @%s delete @%s { %s : %[2]s daddr }", recall, t.ip, eligible.name, memory.name, key)
-	r.add("jump %s", t.addChain("choose", t.ip+" daddr set "+slotMap(t.slot(), t.endpoints, addressText)))
+	r.add("%s %s daddr != %s delete @%s { %s : %[2]s daddr }", recall, t.ip, eligible, memory.name, key)
+	r.add("jump %s", t.addChain("choose", t.ip+" daddr set "+t.slotMap(t.slot(), t.endpoints, t.toAddress())))
 	// An update renews an element and keeps its value, so only a new source gets the new choice.
 	r.add("update @%s { %s timeout %ds : %s daddr } %s", memory.name, key, int(t.frontend.Affinity.Seconds()), t.ip, recall)
 	return append(r, t.toChosenAddress()...)
@@ -58,7 +56,7 @@ func (t translation) toChosenAddress() (r rules) {
 	} else if onePort {
 		return rules{t.dnat(fmt.Sprintf("to %s daddr : %d", t.ip, port))}
 	}
-	var byAddress []string
+	var byAddress []netip.AddrPort
 	for rest := t.endpoints; len(rest) > 0; {
 		// The few addresses that serve on several ports share their sources out by a second hash.
 		count := 1
@@ -70,8 +68,8 @@ func (t translation) toChosenAddress() (r rules) {
 			below += endpoint.Weight
 			r.add("%s daddr %s %s < %d %s", t.ip, endpoint.Addr(), slot, below, t.dnat("to "+endpoint.String()))
 		}
-		byAddress = append(byAddress, addressText(rest[0].AddrPort)+" : "+endpointText(rest[count-1].AddrPort))
+		byAddress = append(byAddress, rest[count-1].AddrPort)
 		rest = rest[count:]
 	}
-	return append(r, t.dnat(fmt.Sprintf("%[1]s to %[1]s daddr map %s", t.ip, braces(byAddress))))
+	return append(r, t.dnat(fmt.Sprintf("%[1]s to %[1]s daddr map %s", t.ip, t.addressMap(t.dialect, byAddress))))
 }

@@ -1,6 +1,6 @@
 // Package nftables is the default back end. A service is only elements in a
-// few shared maps. Chains and sets are written by the nft program; elements go
-// over netlink, so that a change of endpoints starts no process.
+// few shared maps. Chains and sets are added by the nft program; elements and
+// removals go over netlink, so that a change of endpoints starts no process.
 package nftables
 
 import (
@@ -41,11 +41,11 @@ func New(ctx context.Context, log *slog.Logger) (*Backend, error) {
 	if err := b.findGaps(ctx); err != nil {
 		return nil, err
 	}
-	if mayMisreadPorts() {
-		b.checkIPv6Pins(ctx)
-	}
 	if b.kernel, err = openSocket(); err != nil {
 		return nil, err
+	}
+	if mayMisreadPorts() {
+		b.checkIPv6Pins(ctx)
 	}
 	if b.watcher, err = newWatcher(b.kernel); err != nil {
 		return nil, errors.Join(err, b.kernel.close())
@@ -136,15 +136,20 @@ func (b *Backend) recreate(ctx context.Context, rules *plan.Rules, failed *knfta
 
 // Apply implements dataplane.Backend.
 func (b *Backend) Apply(ctx context.Context, rules *plan.Rules, change plan.RulesChange) error {
-	b.ruleset.change(change.Frontends)
+	b.ruleset.change(change.Frontends, b.ruleset.fragmentOf)
 	for _, t := range b.ruleset.all {
 		t.baseStale = t.baseStale || change.Host
 	}
-	b.ruleset.refreshBase(&rules.Host)
+	return b.write(ctx, &rules.Host)
+}
+
+// write gives the kernel what has changed in the ruleset.
+func (b *Backend) write(ctx context.Context, host *plan.Host) error {
+	b.ruleset.refreshBase(host)
 	if err := b.run(ctx, b.grown()); err != nil {
 		return err
 	}
-	_, err := b.finish(ctx, &rules.Host)
+	_, err := b.finish(ctx, host)
 	return err
 }
 
@@ -159,15 +164,14 @@ func (b *Backend) grown() *knftables.Transaction {
 // finish changes all elements at once, which is when traffic sees the change,
 // and then removes the chains and sets that they no longer need.
 func (b *Backend) finish(ctx context.Context, host *plan.Host) (wrote bool, err error) {
-	var batch batch
+	var elements, removals batch
 	for _, t := range b.ruleset.all {
 		if gone, added := t.elementChanges(); t.wanted() {
-			batch.elements(unix.NFT_MSG_DELSETELEM, t.protocol, gone, 0)
-			batch.elements(unix.NFT_MSG_NEWSETELEM, t.protocol, added, 0)
+			elements.elements(unix.NFT_MSG_DELSETELEM, t.protocol, gone, 0)
+			elements.elements(unix.NFT_MSG_NEWSETELEM, t.protocol, added, 0)
 		}
 	}
-	wrote = !batch.empty()
-	if err := b.watcher.commit(&batch); err != nil {
+	if err := b.watcher.commit(&elements); err != nil {
 		return false, fmt.Errorf("write nftables elements: %w", err)
 	}
 	tx := b.nft.NewTransaction()
@@ -177,21 +181,28 @@ func (b *Backend) finish(ctx context.Context, host *plan.Host) (wrote bool, err 
 		t.prune()
 		t.grow(tx)
 		t.elementChanges() // the base has the same elements as before
-		t.shrink(tx)
+		t.shrink(&removals)
 	}
 	b.noteWritten()
 	b.pinning.Store(b.ruleset.egress.has(reportedPins))
-	return wrote || tx.NumOperations() > 0, b.run(ctx, tx)
+	if err := b.run(ctx, tx); err != nil {
+		return false, err
+	}
+	if err := b.watcher.commit(&removals); err != nil {
+		return false, fmt.Errorf("remove nftables chains and sets: %w", err)
+	}
+	return !elements.empty() || tx.NumOperations() > 0 || !removals.empty(), nil
 }
 
 func (b *Backend) run(ctx context.Context, tx *knftables.Transaction) error {
 	if tx.NumOperations() == 0 {
 		return nil
 	}
-	if err := b.watcher.runNFT(len(tx.String()), func() error { return b.nft.Run(ctx, tx) }); err != nil {
+	script := tx.String()
+	if err := b.watcher.runNFT(len(script), func() error { return b.nft.Run(ctx, script) }); err != nil {
 		return fmt.Errorf("nft: %w", err)
 	}
-	return nil
+	return b.kernel.deleteTable(unix.NFPROTO_IPV4, scratchTable)
 }
 
 // Drifted implements dataplane.Backend.
@@ -241,9 +252,8 @@ func Cleanup() error {
 	} else if err != nil {
 		return err
 	}
-	var batch batch
 	for _, protocol := range kernel.ownTables() {
-		batch.deleteTable(protocol)
+		err = errors.Join(err, kernel.deleteTable(protocol, TableName), kernel.deleteTable(protocol, scratchTable))
 	}
-	return errors.Join(kernel.commit(&batch), kernel.close())
+	return errors.Join(err, kernel.close())
 }

@@ -186,7 +186,7 @@ func TestALargeWriteIsNotDriftAndHidesNone(t *testing.T) {
 			tx.Add(&knftables.Chain{Family: knftables.IPv4Family, Table: TableName, Name: "large"})
 			tx.Delete(&knftables.Chain{Family: knftables.IPv4Family, Table: TableName, Name: "large"})
 			_, err := backend.Pin([]plan.Pin{{Protocol: model.UDP, Client: netip.MustParseAddrPort("198.51.100.1:1"), Service: netip.MustParseAddrPort("203.0.113.1:1")}})
-			return errors.Join(err, backend.nft.Run(t.Context(), tx))
+			return errors.Join(err, backend.nft.Run(t.Context(), tx.String()))
 		}
 	}
 	for _, others := range []string{"", "flush map ip edgelb outside"} {

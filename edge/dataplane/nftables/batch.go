@@ -31,9 +31,18 @@ func (b *batch) begin() {
 	}
 }
 
-func (b *batch) deleteTable(protocol uint8) {
+func (b *batch) deleteTable(protocol uint8, name string) {
 	b.begin()
-	b.Request(nl.NFTables(unix.NFT_MSG_DELTABLE, 0, protocol), func() { b.Text(unix.NFTA_TABLE_NAME, TableName) })
+	b.Request(nl.NFTables(unix.NFT_MSG_DELTABLE, 0, protocol), func() { b.Text(unix.NFTA_TABLE_NAME, name) })
+}
+
+// remove deletes a chain's rules, a chain or a set, as kind says. The attribute holds its name.
+func (b *batch) remove(kind uint16, protocol uint8, attribute uint16, name string) {
+	b.begin()
+	b.Request(nl.NFTables(kind, 0, protocol), func() {
+		b.Text(unix.NFTA_TABLE_NAME, TableName)
+		b.Text(attribute, name)
+	})
 }
 
 // elements adds or deletes elements, as kind says. Those of one set should be adjacent.
@@ -62,6 +71,7 @@ func (b *batch) elementList(kind uint16, protocol uint8, elements []element, tim
 						b.payload(elements[0], timeout)
 					}
 				})
+				b.end(elements[0])
 			}
 		})
 	})
@@ -78,7 +88,22 @@ func (b *batch) key(e element) {
 		return
 	}
 	b.value(unix.NFTA_SET_ELEM_KEY, e.key[:len(e.key)/2])
-	b.value(attrElementKeyEnd, e.key[len(e.key)/2:])
+	if !e.set.hasEnds() {
+		b.value(attrElementKeyEnd, e.key[len(e.key)/2:])
+	}
+}
+
+// end writes an interval's second element, if it has one.
+func (b *batch) end(e element) {
+	if !e.set.hasEnds() {
+		return
+	}
+	if end, ok := endAfter(e.key[len(e.key)/2:]); ok {
+		b.Nested(unix.NFTA_LIST_ELEM, func() {
+			b.Uint32(unix.NFTA_SET_ELEM_FLAGS, unix.NFT_SET_ELEM_INTERVAL_END)
+			b.value(unix.NFTA_SET_ELEM_KEY, end)
+		})
+	}
 }
 
 func (b *batch) payload(e element, timeout time.Duration) {

@@ -3,6 +3,7 @@ package nftables
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -78,16 +79,31 @@ type dumpedElement struct {
 }
 
 func (s *socket) dumpElements(protocol uint8, set *setSpec, each func(dumpedElement)) error {
-	return s.dump(unix.NFT_MSG_GETSETELEM, protocol, set.name, func(list nl.Attributes) {
+	var starts []dumpedElement
+	var ends []string
+	err := s.dump(unix.NFT_MSG_GETSETELEM, protocol, set.name, func(list nl.Attributes) {
 		for _, a := range list.Get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).All() {
-			each(parseElement(set, a))
+			switch e := parseElement(set, a); {
+			case !set.hasEnds():
+				each(e)
+			case a.Number(unix.NFTA_SET_ELEM_FLAGS)&unix.NFT_SET_ELEM_INTERVAL_END != 0:
+				ends = append(ends, e.key)
+			default:
+				starts = append(starts, e)
+			}
 		}
 	})
+	slices.Sort(ends)
+	for _, e := range starts {
+		e.key += lastBefore(ends, e.key)
+		each(e)
+	}
+	return err
 }
 
 func parseElement(set *setSpec, a nl.Attributes) dumpedElement {
 	e := dumpedElement{key: string(a.Data(unix.NFTA_SET_ELEM_KEY))}
-	if set.interval {
+	if set.interval && !set.hasEnds() {
 		last := a.Data(attrElementKeyEnd)
 		if last == nil {
 			last = []byte(e.key)

@@ -48,16 +48,13 @@ func (b *Backend) readsPortsAtEgress(ctx context.Context) (bool, error) {
 	defer conn.Close()
 	self, _ := conn.LocalAddr().(*net.UDPAddr)
 	add := probeTransaction(probe{family: knftables.NetDevFamily, hook: egressOfLoopback, rule: fmt.Sprintf("ip6 daddr ::1 udp dport %d drop", self.Port)})
-	remove, t := b.nft.NewTransaction(), &table{family: knftables.NetDevFamily, name: trialTable}
-	remove.Add(t.object())
-	remove.Delete(t.object())
 	// A read beyond the packet's end would be made again by other code, which is right.
 	const first, second = 64, 65
-	if err := b.nft.Run(ctx, add); err != nil {
+	if err := b.nft.Run(ctx, add.String()); err != nil {
 		return false, err
 	}
 	_, _ = conn.WriteTo(make([]byte, first), self) // a drop may be reported
-	if err := b.nft.Run(context.WithoutCancel(ctx), remove); err != nil {
+	if err := errors.Join(b.kernel.deleteTable(unix.NFPROTO_NETDEV, trialTable), b.kernel.deleteTable(unix.NFPROTO_IPV4, scratchTable)); err != nil {
 		return false, err
 	}
 	_, err = conn.WriteTo(make([]byte, second), self)

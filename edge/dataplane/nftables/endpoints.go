@@ -2,9 +2,7 @@ package nftables
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
-	"strconv"
 
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
@@ -32,16 +30,16 @@ func (t translation) write() {
 	case t.frontend.Affinity != 0:
 		name = t.ownChain(t.affinityRules()...)
 	case t.frontend.EndPort != 0:
-		name = t.ownChain(t.dnat("to " + slotMap(t.slot(), t.endpoints, addressText)))
+		name = t.ownChain(t.dnat("to " + t.slotMap(t.slot(), t.endpoints, t.toAddress())))
 	// Elements are the cheapest to change, for as long as there are few for each endpoint.
 	case slotCount(t.endpoints) <= 2*uint32(len(t.endpoints)) && (!t.frontend.SharesEndpoints || !onePort):
 		name = t.addSlotElements()
 	case onePort:
 		// The chain names no port, so it serves all that have these endpoints.
 		t.add(t.view.targetPorts, destinationKey(t.frontend.FrontendKey), portValue(port))
-		name = t.ownChain(t.dnat(fmt.Sprintf("to %s : %s map @%s", slotMap(t.slot(), t.endpoints, addressText), t.destination, t.view.targetPorts.name)))
+		name = t.ownChain(t.dnat(fmt.Sprintf("to %s : %s map @%s", t.slotMap(t.slot(), t.endpoints, t.toAddress()), t.destination, t.view.targetPorts.name)))
 	default:
-		name = t.ownChain(t.dnat(t.ip + " to " + slotMap(t.slot(), t.endpoints, endpointText)))
+		name = t.ownChain(t.dnat(t.ip + " to " + t.slotMap(t.slot(), t.endpoints, t.toEndpoint(t.frontend.Protocol))))
 	}
 	t.addPorts(t.view.frontends, t.frontend, "goto "+name)
 }
@@ -73,7 +71,7 @@ func (t translation) addSlotElements() string {
 	slots := t.view.slots[protocol]
 	var count uint32
 	for _, endpoint := range t.endpoints {
-		value := string(newTuple().address(endpoint.Addr()).port(endpoint.Port()))
+		value := endpointValue(endpoint.AddrPort)
 		for range endpoint.Weight {
 			t.add(slots, string(newTuple().address(t.frontend.Address).port(t.frontend.Port).number(count)), value)
 			count++
@@ -113,24 +111,6 @@ func (d *dialect) sourceHash(count, seed uint32) string {
 
 func (d *dialect) flowHash(protocol model.Protocol, count, seed uint32) string {
 	return fmt.Sprintf("jhash %s saddr . %s sport mod %d seed %#x", d.ip, protocol, count, seed)
-}
-
-// slotMap looks a slot up in an anonymous map with one interval for each endpoint, whatever its weight.
-// Such a map is built once and freed whole: a shared interval map is slow to change.
-func slotMap(slot string, endpoints []plan.WeightedEndpoint, value func(netip.AddrPort) string) string {
-	intervals := make([]string, len(endpoints))
-	var first uint32
-	for i, endpoint := range endpoints {
-		intervals[i] = span(first, first+endpoint.Weight-1) + " : " + value(endpoint.AddrPort)
-		first += endpoint.Weight
-	}
-	return slot + " map " + braces(intervals)
-}
-
-func addressText(endpoint netip.AddrPort) string { return endpoint.Addr().String() }
-func portText(endpoint netip.AddrPort) string    { return strconv.Itoa(int(endpoint.Port())) }
-func endpointText(endpoint netip.AddrPort) string {
-	return addressText(endpoint) + " . " + portText(endpoint)
 }
 
 func slotCount(endpoints []plan.WeightedEndpoint) (count uint32) {

@@ -19,16 +19,18 @@ const (
 	fieldProtocol
 	fieldPort
 	fieldNumber
+	// fieldSlot is a number in an interval, which is big-endian.
+	fieldSlot
 	fieldMAC
 	fieldVerdict
 )
 
 func (f field) typeName() string {
-	return [...]string{"ipv4_addr", "ipv6_addr", "inet_proto", "inet_service", "integer", "ether_addr", "verdict"}[f]
+	return [...]string{"ipv4_addr", "ipv6_addr", "inet_proto", "inet_service", "integer", "integer", "ether_addr", "verdict"}[f]
 }
 
 // size is the field's size in a concatenation, which pads each to four bytes.
-func (f field) size() int { return [...]int{4, 16, 4, 4, 4, 8, 0}[f] }
+func (f field) size() int { return [...]int{4, 16, 4, 4, 4, 4, 8, 0}[f] }
 
 func (f field) text(data []byte) string {
 	switch f {
@@ -41,6 +43,8 @@ func (f field) text(data []byte) string {
 		return fmt.Sprint(binary.BigEndian.Uint16(data))
 	case fieldNumber:
 		return fmt.Sprint(binary.NativeEndian.Uint32(data))
+	case fieldSlot:
+		return fmt.Sprint(binary.BigEndian.Uint32(data))
 	case fieldMAC:
 		return model.MAC(data[:6]).String()
 	case fieldVerdict:

@@ -18,6 +18,7 @@ type settings struct {
 // frontendFragment returns a frontend's part of its family's table.
 func (d *dialect) frontendFragment(s settings, frontend *plan.Frontend) fragment {
 	var f fragment
+	d.addHosted(&f, frontend)
 	for index, set := range [...]*plan.EndpointSet{viewOutside: frontend.Outside, viewInside: frontend.Inside, viewFromEdge: frontend.FromEdge} {
 		switch {
 		case set == nil:
@@ -51,7 +52,6 @@ func (d *dialect) frontendFragment(s settings, frontend *plan.Frontend) fragment
 		f.addPorts(d.incoming, frontend, "")
 		f.addPorts(d.outgoing, frontend, "")
 	}
-	d.addHosted(&f, frontend)
 	d.addHostAddresses(&f, frontend)
 	d.addSourceRanges(&f, frontend)
 	d.addLimits(&f, frontend)
@@ -65,7 +65,7 @@ func (d *dialect) addHosted(f *fragment, frontend *plan.Frontend) {
 		}
 	} else if len(frontend.Hosted) > 0 {
 		// All port ranges of a service have the same pods.
-		pods := &setSpec{name: "hosted_" + digest(frontend.Owner.String()), key: []field{d.address}}
+		pods := &setSpec{name: "hosted_" + digest(frontend.Owner.String()), key: []field{d.address}, bulk: true}
 		for _, pod := range frontend.Hosted {
 			f.add(pods, addressKey(pod.Addr()), "")
 		}
@@ -81,7 +81,7 @@ func (d *dialect) addSourceRanges(f *fragment, frontend *plan.Frontend) {
 	f.addPorts(d.guarded, frontend, "")
 	verdict := "drop"
 	if len(frontend.SourceRanges) > 0 {
-		verdict = "goto " + f.addChain("sources", fmt.Sprintf("%s saddr != %s drop", d.ip, literalSet(frontend.SourceRanges)))
+		verdict = "goto " + f.addChain("sources", fmt.Sprintf("%s saddr != %s drop", d.ip, f.prefixSet(d, frontend.SourceRanges)))
 	}
 	f.addPorts(d.sourceRanges, frontend, verdict)
 }
@@ -134,11 +134,11 @@ func (d *dialect) addStateless(f *fragment, s settings, frontend *plan.Frontend)
 	}
 	slot, port := d.flowHash(model.UDP, slotCount(endpoints), s.seed), portText(endpoints[0].AddrPort)
 	if _, onePort := commonPort(endpoints); !onePort {
-		port = slotMap(slot, endpoints, portText)
+		port = f.slotMap(slot, endpoints, toPort(model.UDP))
 	}
 	var r rules
 	r.add("notrack meta mark set meta mark | %#x", s.marks.Owned(s.marks.Steer()))
-	r.add("jump %s", f.addChain("choose", d.ip+" daddr set "+slotMap(slot, endpoints, addressText)))
+	r.add("jump %s", f.addChain("choose", d.ip+" daddr set "+f.slotMap(slot, endpoints, d.toAddress())))
 	r.add("udp dport set %s accept", port)
 	f.addPorts(d.stateless, frontend, "goto "+f.addChain("stateless", r...))
 }

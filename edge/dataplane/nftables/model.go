@@ -45,6 +45,9 @@ type setSpec struct {
 	// optional sets have rules in the base chains only while they exist, so
 	// that a feature costs nothing until a service uses it.
 	optional bool
+	// bulk sets grow with endpoints or source ranges. Their elements do no harm
+	// before and after their frontend, so they may be written in slices.
+	bulk bool
 	// virtual sets are never written. Their keys are rules for a base chain.
 	virtual bool
 }
@@ -60,6 +63,19 @@ func (f *fragment) add(set *setSpec, key, value string) {
 	f.elements = append(f.elements, element{set, key, value})
 }
 
+func (f fragment) bulk() fragment { return fragment{elements: f.elementsWith(true)} }
+
+func (f fragment) withoutBulk() fragment { return fragment{f.chains, f.sets, f.elementsWith(false)} }
+
+func (f fragment) elementsWith(bulk bool) (elements []element) {
+	for _, e := range f.elements {
+		if e.set.bulk == bulk {
+			elements = append(elements, e)
+		}
+	}
+	return elements
+}
+
 // addChain adds a chain named after its rules, so that a changed chain is
 // written beside the old one and swapped in with the elements.
 func (f *fragment) addChain(prefix string, rules ...string) string {
@@ -73,8 +89,10 @@ func digest(parts ...string) string { return fmt.Sprintf("%016x", hashOf(parts..
 
 func hashOf(parts ...string) uint64 {
 	hash := fnv.New64a()
+	var buffer []byte
 	for _, part := range parts {
-		_, _ = hash.Write(append([]byte(part), 0))
+		buffer = append(append(buffer[:0], part...), 0)
+		_, _ = hash.Write(buffer)
 	}
 	return hash.Sum64()
 }
@@ -99,14 +117,3 @@ func (c chain) fingerprint() string {
 type rules []string
 
 func (r *rules) add(format string, args ...any) { *r = append(*r, fmt.Sprintf(format, args...)) }
-
-// literalSet returns an anonymous set.
-func literalSet[T fmt.Stringer](members []T) string {
-	texts := make([]string, len(members))
-	for i, member := range members {
-		texts[i] = member.String()
-	}
-	return braces(texts)
-}
-
-func braces(members []string) string { return "{ " + strings.Join(members, ", ") + " }" }

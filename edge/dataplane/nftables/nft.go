@@ -2,7 +2,6 @@ package nftables
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -51,25 +50,27 @@ func (*program) NewTransaction() *knftables.Transaction {
 	return knftables.NewFake("", "").NewTransaction()
 }
 
-// Run commits the transaction.
-func (p *program) Run(ctx context.Context, tx *knftables.Transaction) error {
-	return p.submit(ctx, tx, "-f", "-")
+// scratchTable is an empty table that Run leaves, for the caller to delete. With the flag
+// "owner" the kernel would do that, but would hold up all other writers for an RCU grace period.
+const scratchTable = TableName + "-scratch"
+
+// Run commits a transaction's text.
+func (p *program) Run(ctx context.Context, script string) error {
+	return p.submit(ctx, script, "-f", "-")
 }
 
 // Check has the kernel try the transaction and roll it back.
 func (p *program) Check(ctx context.Context, tx *knftables.Transaction) error {
-	return p.submit(ctx, tx, "--check", "-f", "-")
+	return p.submit(ctx, tx.String(), "--check", "-f", "-")
 }
 
-func (p *program) submit(ctx context.Context, tx *knftables.Transaction, args ...string) error {
-	script := tx.String()
+func (p *program) submit(ctx context.Context, script string, args ...string) error {
 	// knftables gives a transaction's own error only as a last line that it does not end.
 	if invalid := script[strings.LastIndexByte(script, '\n')+1:]; invalid != "" {
 		return fmt.Errorf("invalid transaction: %s", invalid)
 	}
-	// When the last command lists a table, nft reads only that one. This one is
-	// new, and the kernel removes it when its owner exits.
-	script += fmt.Sprintf("add table ip %s-%s { flags owner; }\nlist table ip %[1]s-%[2]s\n", TableName, rand.Text()[:8])
+	// When the last command lists a table, nft reads only that one.
+	script += fmt.Sprintf("add table ip %s\nlist table ip %[1]s\n", scratchTable)
 
 	var stderr strings.Builder
 	command := exec.CommandContext(ctx, p.path, args...)

@@ -89,9 +89,10 @@ func removeTables(t *testing.T, names ...string) {
 	for _, name := range names {
 		tx.Delete(&knftables.Table{Family: knftables.IPv4Family, Name: name})
 	}
-	if err := p.Run(t.Context(), tx); err != nil {
+	if err := p.Run(t.Context(), tx.String()); err != nil {
 		t.Fatal(err)
 	}
+	run(t, "", "nft", "delete", "table", "ip", scratchTable)
 }
 
 // With the image's nft there are no such sets, and with 1.1.3 there are.
@@ -149,7 +150,7 @@ func TestAnInvalidTransactionWritesNothing(t *testing.T) {
 	tx.Add(&knftables.Table{Family: knftables.IPv4Family, Name: TableName})
 	tx.Add(&knftables.Chain{Family: knftables.IPv4Family, Table: TableName})
 
-	err = p.Run(t.Context(), tx)
+	err = p.Run(t.Context(), tx.String())
 
 	if tables := run(t, "", "nft", "list", "tables"); err == nil || tables != "" {
 		t.Errorf("got the error %v and the tables %q", err, tables)

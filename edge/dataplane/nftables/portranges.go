@@ -39,7 +39,7 @@ func (r *ruleset) noteRange(frontend *plan.Frontend, by int) addressProtocol {
 	return key
 }
 
-func (r *ruleset) holdRanges(key addressProtocol) {
+func (r *ruleset) holdRanges(key addressProtocol, fragmentOf func(*plan.Frontend) fragment) {
 	ranges, parts, free := r.ranges[key], map[rangePart]struct{}{}, 0
 	for _, port := range slices.Sorted(maps.Keys(ranges.wanted)) {
 		if frontend := ranges.wanted[port]; int(frontend.EndPort) >= free {
@@ -50,9 +50,12 @@ func (r *ruleset) holdRanges(key addressProtocol) {
 	holdOthers := func(parts, except map[rangePart]struct{}, by int) {
 		for part := range parts {
 			if _, same := except[part]; !same {
-				frontend := *part.frontend
-				frontend.Port = part.first
-				r.hold(&frontend, by)
+				frontend := part.frontend
+				if frontend.Port != part.first {
+					frontend = new(*frontend)
+					frontend.Port = part.first
+				}
+				r.hold(frontend, fragmentOf(frontend).withoutBulk(), by)
 			}
 		}
 	}

@@ -43,19 +43,24 @@ func newRuleset(rules *plan.Rules, gaps model.KernelGaps) *ruleset {
 	for _, frontend := range rules.Frontends {
 		changes = append(changes, plan.FrontendChange{New: frontend})
 	}
-	r.change(changes)
+	r.change(changes, r.fragmentOf)
 	r.refreshBase(host)
 	return r
 }
 
-func (r *ruleset) change(changes []plan.FrontendChange) {
+func (r *ruleset) fragmentOf(frontend *plan.Frontend) fragment {
+	return dialects[model.FamilyOf(frontend.Address)].frontendFragment(r.settings, frontend)
+}
+
+func (r *ruleset) change(changes []plan.FrontendChange, fragmentOf func(*plan.Frontend) fragment) {
 	touched := map[addressProtocol]struct{}{}
 	hold := func(frontend *plan.Frontend, by int) {
 		switch {
 		case frontend == nil:
 		case frontend.EndPort == 0:
-			r.hold(frontend, by)
+			r.hold(frontend, fragmentOf(frontend), by)
 		default:
+			r.byFamily[model.FamilyOf(frontend.Address)].hold(fragmentOf(frontend).bulk(), by)
 			touched[r.noteRange(frontend, by)] = struct{}{}
 		}
 	}
@@ -66,13 +71,13 @@ func (r *ruleset) change(changes []plan.FrontendChange) {
 		hold(change.New, 1)
 	}
 	for key := range touched {
-		r.holdRanges(key)
+		r.holdRanges(key, fragmentOf)
 	}
 }
 
-func (r *ruleset) hold(frontend *plan.Frontend, by int) {
+func (r *ruleset) hold(frontend *plan.Frontend, f fragment, by int) {
 	family := model.FamilyOf(frontend.Address)
-	r.byFamily[family].hold(dialects[family].frontendFragment(r.settings, frontend), by)
+	r.byFamily[family].hold(f, by)
 	if r.egressHook {
 		_, unpinned := r.gaps.Of(family, model.FeaturePins)
 		r.egress.hold(dialects[family].egressFragment(r.settings, frontend, !unpinned), by)

@@ -91,17 +91,18 @@ func newDialect(d dialect) *dialect {
 				key:    []field{d.address, fieldPort, fieldNumber},
 				value:  []field{d.address, fieldPort},
 				typeOf: fmt.Sprintf("%[1]s daddr . %[2]s dport . numgen random mod 2 : %[1]s daddr . %[2]s dport", d.ip, protocol),
+				bulk:   true,
 			}
 		}
 	}
 	d.addresses = &setSpec{name: "addresses", key: address}
-	d.tcpEndpoints = &setSpec{name: "endpoints", key: destination}
-	d.sharedAddresses = &setSpec{name: "endpoint_addresses", key: address, optional: true}
+	d.tcpEndpoints = &setSpec{name: "endpoints", key: destination, bulk: true}
+	d.sharedAddresses = &setSpec{name: "endpoint_addresses", key: address, optional: true, bulk: true}
 	d.sharedPorts = &setSpec{name: "endpoint_ports", key: []field{fieldPort}, optional: true}
-	d.hairpins = &setSpec{name: "hairpins", key: []field{d.address, d.address}}
+	d.hairpins = &setSpec{name: "hairpins", key: []field{d.address, d.address}, bulk: true}
 	d.nodes = &setSpec{name: "nodes", key: address}
 	d.refusals = &setSpec{name: "refusals", key: destination, value: verdict}
-	d.hosted = &setSpec{name: "hosted", key: destination}
+	d.hosted = &setSpec{name: "hosted", key: destination, bulk: true}
 	// Two services' ranges on one pod may overlap, which no interval set allows.
 	d.hostedRanges = &setSpec{name: "hosted_ranges", virtual: true, optional: true}
 	d.hostAddresses = &setSpec{name: "host_addresses", virtual: true, optional: true}
@@ -116,8 +117,8 @@ func newDialect(d dialect) *dialect {
 	d.stateless = ports(setSpec{name: "stateless", value: verdict})
 	d.ecmpAddresses = &setSpec{name: "spread_addresses", key: address, optional: true}
 	d.directAddresses = &setSpec{name: "direct_addresses", key: address, optional: true}
-	d.statelessSources = &setSpec{name: "stateless_sources", key: destination, optional: true}
-	d.statelessReplies = &setSpec{name: "stateless_replies", key: destination, value: verdict, optional: true}
+	d.statelessSources = &setSpec{name: "stateless_sources", key: destination, optional: true, bulk: true}
+	d.statelessReplies = &setSpec{name: "stateless_replies", key: destination, value: verdict, optional: true, bulk: true}
 	d.trackedClients = &setSpec{name: "tracked_clients", key: address, dynamic: true, timeout: true}
 	d.connections = ports(setSpec{name: "count_connections", counted: true})
 	d.incoming = ports(setSpec{name: "count_in", counted: true})

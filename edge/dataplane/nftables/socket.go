@@ -1,6 +1,8 @@
 package nftables
 
 import (
+	"errors"
+	"fmt"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -46,4 +48,14 @@ func (s *socket) commit(b *batch) error {
 		s.commits++
 	}
 	return err
+}
+
+// deleteTable does nothing if there is no such table.
+func (s *socket) deleteTable(protocol uint8, name string) error {
+	var b batch
+	b.deleteTable(protocol, name)
+	if err := s.commit(&b); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("delete table %s: %w", name, err)
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	"sigs.k8s.io/knftables"
 )
 
@@ -69,8 +70,8 @@ func (t *table) grow(tx *knftables.Transaction) {
 
 var setReference = regexp.MustCompile(`@\w+`)
 
-// shrink adds to tx the removal of what nothing holds, and ends the write.
-func (t *table) shrink(tx *knftables.Transaction) {
+// shrink adds to b the removal of what nothing holds, and ends the write.
+func (t *table) shrink(b *batch) {
 	var chains []string
 	for name := range t.dirtyChains {
 		if held := t.chains[name]; held == nil || held.holders == 0 {
@@ -84,23 +85,23 @@ func (t *table) shrink(tx *knftables.Transaction) {
 	t.dirtyChains, t.dirtySets = map[string]struct{}{}, map[string]struct{}{}
 	if !t.wanted() {
 		if t.kernel.exists {
-			tx.Delete(t.object())
+			b.deleteTable(t.protocol, t.name)
 		}
 		t.kernel = newInventory()
 		return
 	}
 	// Rules hold sets, and verdict maps hold chains.
 	for _, name := range chains {
-		tx.Flush(t.chainObject(chain{name: name}))
+		b.remove(unix.NFT_MSG_DELRULE, t.protocol, unix.NFTA_RULE_CHAIN, name)
 	}
 	for name := range sets {
 		if t.sets[name] == nil && t.kernel.sets[name] {
-			tx.Delete(&knftables.Set{Family: t.family, Table: t.name, Name: name})
+			b.remove(unix.NFT_MSG_DELSET, t.protocol, unix.NFTA_SET_NAME, name)
 			delete(t.kernel.sets, name)
 		}
 	}
 	for _, name := range chains {
-		tx.Delete(t.chainObject(chain{name: name}))
+		b.remove(unix.NFT_MSG_DELCHAIN, t.protocol, unix.NFTA_CHAIN_NAME, name)
 		delete(t.kernel.chains, name)
 	}
 }

@@ -38,6 +38,8 @@ type Router struct {
 	routes        map[routeKey]route
 	unwanted      map[routeKey]struct{}
 	unwantedRules []netlink.Rule
+	// unpruned is set while unwanted may have more than the routes to pods.
+	unpruned bool
 	// nativeUnwanted leaves the native device to Prune: older kernels delete a chain with the device that it hooks.
 	nativeUnwanted bool
 	sysctls        []setting
@@ -107,7 +109,7 @@ func (r *Router) Apply(routes *plan.Routes, addresses []netip.Addr) error {
 		r.addressRoutes(wanted, routes, address)
 		for _, table := range tables(routes) {
 			if key := (routeKey{table, plan.HostPrefix(address)}); r.routes[key].exists() {
-				r.unwanted[key] = struct{}{}
+				r.unwanted[key], r.unpruned = struct{}{}, r.unpruned || r.routes[key].direct
 			}
 		}
 		if err := r.writeRoutes(wanted); err != nil {

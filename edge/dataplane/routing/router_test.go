@@ -141,8 +141,8 @@ func TestRouter(t *testing.T) {
 		if err := errors.Join(r.Apply(routes, []netip.Addr{podOffRange}), r.Prune(routes)); err != nil {
 			t.Fatal(err)
 		}
-		for _, inUse := range []bool{true, false} {
-			err := r.Collect(map[netip.Addr]bool{podOffRange: !inUse})
+		for _, idle := range [][]netip.Addr{nil, {podOffRange}} {
+			inUse, err := idle == nil, r.Collect(routes, slices.Values(idle))
 			if routed := strings.Contains(shell(t, "ip route show table 8400"), podOffRange.String()); err != nil || routed != inUse {
 				t.Errorf("in use %t: routed %t, error %v", inUse, routed, err)
 			}

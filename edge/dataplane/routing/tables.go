@@ -3,6 +3,7 @@ package routing
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net/netip"
 	"slices"
 
@@ -15,7 +16,7 @@ import (
 )
 
 func (r *Router) syncRoutes(routes *plan.Routes) error {
-	r.routes, r.unwanted = map[routeKey]route{}, map[routeKey]struct{}{}
+	r.routes, r.unwanted, r.unpruned = map[routeKey]route{}, map[routeKey]struct{}{}, true
 	for _, family := range r.Families {
 		found, err := dump(func() (own []netlink.Route, err error) {
 			filter := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
@@ -128,11 +129,14 @@ func (r *Router) deleteRoute(key routeKey) error {
 func (r *Router) Prune(routes *plan.Routes) error {
 	err := r.pruneRules()
 	live := tables(routes)
-	for key := range r.unwanted {
-		if !key.prefix.IsSingleIP() || r.routes[key].direct || !slices.Contains(live, key.table) {
-			err = errors.Join(err, r.deleteRoute(key))
+	if r.unpruned {
+		for key := range r.unwanted {
+			if !key.prefix.IsSingleIP() || r.routes[key].direct || !slices.Contains(live, key.table) {
+				err = errors.Join(err, r.deleteRoute(key))
+			}
 		}
 	}
+	r.unpruned = false
 	if r.nativeUnwanted {
 		r.nativeUnwanted = false
 		err = errors.Join(err, r.deleteDevice(model.NativeDevice))
@@ -149,11 +153,17 @@ func (r *Router) Lingering() (pods []netip.Addr) {
 }
 
 // Collect removes the lingering routes to the given pods.
-func (r *Router) Collect(idle map[netip.Addr]bool) error {
-	var err error
-	for key := range r.unwanted {
-		if idle[key.prefix.Addr()] {
-			err = errors.Join(err, r.deleteRoute(key))
+func (r *Router) Collect(routes *plan.Routes, pods iter.Seq[netip.Addr]) (err error) {
+	if len(r.unwanted) == 0 {
+		return nil
+	}
+	live := tables(routes)
+	for pod := range pods {
+		for _, table := range live {
+			key := routeKey{table, plan.HostPrefix(pod)}
+			if _, lingers := r.unwanted[key]; lingers {
+				err = errors.Join(err, r.deleteRoute(key))
+			}
 		}
 	}
 	return err

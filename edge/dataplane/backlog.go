@@ -1,0 +1,250 @@
+package dataplane
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+const (
+	// smallCost is the most of one service that is written at once, in endpoints and source ranges.
+	smallCost = 1000
+	// maxJobs bounds the memory of the writes that are ready. Further large services wait for a turn.
+	maxJobs = 4
+)
+
+// backlog has the frontends that are yet to be written. No method's time grows with those that it leaves alone.
+type backlog struct {
+	changes map[plan.FrontendKey]waiting
+	// small and the queues may name keys that have since been written.
+	small   []plan.FrontendKey
+	queues  []*queue
+	byOwner map[model.Owner]*queue
+	// uses counts the frontends that wait, or are being written.
+	uses map[plan.ServiceAddress]int
+}
+
+func newBacklog() backlog {
+	return backlog{byOwner: map[model.Owner]*queue{}, uses: map[plan.ServiceAddress]int{}}
+}
+
+type waiting struct {
+	// frontend is nil for one to remove.
+	frontend *plan.Frontend
+	use      plan.ServiceAddress
+	// queued is set if its owner's queue has the key.
+	queued bool
+}
+
+// queue has one large service's frontends. They are written a job at a time.
+type queue struct {
+	owner model.Owner
+	keys  []plan.FrontendKey
+	job   *job
+	// since is when the agent heard of its first change, or zero.
+	since time.Time
+}
+
+// job is some frontends, on their way to the kernel in slices.
+type job struct {
+	changes []plan.FrontendChange
+	// split delivers writes.
+	split  chan []Write
+	writes []Write
+}
+
+func cost(frontend *plan.Frontend) int {
+	if frontend == nil {
+		return 0
+	}
+	sum := 1 + len(frontend.SourceRanges) + len(frontend.Hosted)
+	for _, set := range [...]*plan.EndpointSet{frontend.FromEdge, frontend.Inside, frontend.Outside} {
+		if set != nil {
+			sum += len(set.Endpoints)
+		}
+	}
+	return sum
+}
+
+func useOf(frontend *plan.Frontend) plan.ServiceAddress {
+	return plan.ServiceAddress{Owner: frontend.Owner, Address: frontend.Address}
+}
+
+func (b *backlog) count(use plan.ServiceAddress, by int) {
+	if b.uses[use] += by; b.uses[use] == 0 {
+		delete(b.uses, use)
+	}
+}
+
+// add takes the newest forms of some frontends. Given is what the back end has.
+func (b *backlog) add(changes, given frontends, since time.Time) {
+	costs := map[model.Owner]int{}
+	for key, frontend := range changes {
+		if old := given[key]; old != frontend {
+			costs[cmp.Or(frontend, old).Owner] += cost(old) + cost(frontend)
+		}
+	}
+	if b.changes == nil {
+		b.changes = make(map[plan.FrontendKey]waiting, len(changes))
+	}
+	for key, frontend := range changes {
+		before, old := b.changes[key], given[key]
+		if b.drop(key); old == frontend {
+			continue
+		}
+		use := useOf(cmp.Or(frontend, old))
+		next := waiting{frontend, use, costs[use.Owner] > smallCost}
+		switch {
+		case !next.queued:
+			b.small = append(b.small, key)
+		case !before.queued || before.use != use: // a key keeps its place, so that constant changes starve none
+			q := b.queueOf(use.Owner, since)
+			q.keys = append(q.keys, key)
+		}
+		b.changes[key] = next
+		b.count(use, 1)
+	}
+}
+
+func (b *backlog) queueOf(owner model.Owner, since time.Time) *queue {
+	if b.byOwner[owner] == nil {
+		q := &queue{owner: owner, since: since}
+		b.byOwner[owner], b.queues = q, append(b.queues, q)
+	}
+	return b.byOwner[owner]
+}
+
+func (b *backlog) drop(key plan.FrontendKey) {
+	if old, waits := b.changes[key]; waits {
+		b.count(old.use, -1)
+		delete(b.changes, key)
+	}
+}
+
+func (b *backlog) active() []*queue { return b.queues[:min(maxJobs, len(b.queues))] }
+
+// inJob reports whether a frontend is half written. Its next change must wait.
+func (b *backlog) inJob(key plan.FrontendKey) bool {
+	return slices.ContainsFunc(b.active(), func(q *queue) bool {
+		return q.job != nil && slices.ContainsFunc(q.job.changes, func(c plan.FrontendChange) bool { return c.Key() == key })
+	})
+}
+
+// take moves frontends to given, from the first key on, until they cost the limit. It returns the keys that it has left.
+func (b *backlog) take(keys []plan.FrontendKey, limit int, given frontends) (changes []plan.FrontendChange, left []plan.FrontendKey) {
+	var held []plan.FrontendKey
+	for spent := 0; len(keys) > 0 && spent < limit; keys = keys[1:] {
+		key := keys[0]
+		next, waits := b.changes[key]
+		if !waits {
+			continue
+		} else if b.inJob(key) {
+			held = append(held, key)
+			continue
+		}
+		b.drop(key)
+		change := plan.FrontendChange{Old: given[key], New: next.frontend}
+		if given[key] = change.New; change.New == nil {
+			delete(given, key)
+		}
+		if change.Old != change.New {
+			changes, spent = append(changes, change), spent+cost(change.Old)+cost(change.New)
+		}
+	}
+	if len(b.changes) == 0 {
+		b.changes, b.uses = nil, maps.Collect(maps.All(b.uses)) // a map keeps its largest size
+	}
+	return changes, append(keys, held...)
+}
+
+func (b *backlog) takeSmall(given frontends) (changes []plan.FrontendChange) {
+	if changes, b.small = b.take(b.small, math.MaxInt, given); len(b.small) == 0 {
+		b.small = nil
+	}
+	return changes
+}
+
+// takeAll gives up the jobs too, and counts their changes among those that it returns.
+func (b *backlog) takeAll(given frontends) (changes []plan.FrontendChange) {
+	for _, q := range b.active() {
+		if q.job != nil {
+			changes = append(changes, q.job.changes...)
+		}
+	}
+	b.queues = nil
+	rest, _ := b.take(slices.Collect(maps.Keys(b.changes)), math.MaxInt, given)
+	*b = newBacklog()
+	return append(changes, rest...)
+}
+
+// startJobs returns the new jobs, which have yet to be split.
+func (b *backlog) startJobs(given frontends) (started []*job) {
+	for i := 0; i < len(b.active()); i++ {
+		q := b.queues[i]
+		if q.job != nil {
+			continue
+		}
+		var changes []plan.FrontendChange
+		if changes, q.keys = b.take(q.keys, smallCost, given); len(changes) > 0 {
+			q.job = &job{changes: changes, split: make(chan []Write, 1)}
+			b.countJob(q.job, 1)
+			started = append(started, q.job)
+		} else if len(q.keys) == 0 {
+			delete(b.byOwner, q.owner)
+			b.queues, i = slices.Delete(b.queues, i, i+1), i-1
+		}
+	}
+	return started
+}
+
+func (b *backlog) countJob(j *job, by int) {
+	for _, change := range j.changes {
+		b.count(useOf(cmp.Or(change.New, change.Old)), by)
+	}
+}
+
+// ready returns the first queue whose job has been split, or nil.
+func (b *backlog) ready() *queue {
+	for _, q := range b.active() {
+		if q.job == nil {
+			continue
+		}
+		select {
+		case q.job.writes = <-q.job.split:
+			// There is always a write, by which the job ends.
+			if len(q.job.writes) == 0 {
+				q.job.writes = []Write{func(context.Context, *plan.Rules) error { return nil }}
+			}
+		default:
+		}
+		if len(q.job.writes) > 0 {
+			return q
+		}
+	}
+	return nil
+}
+
+// pop returns a queue's next write, and whether it ends the job. The other queues then have their turns.
+func (b *backlog) pop(q *queue) (write Write, last bool) {
+	write, q.job.writes[0], q.job.writes = q.job.writes[0], nil, q.job.writes[1:]
+	place := len(b.active()) - 1
+	if last = len(q.job.writes) == 0; last {
+		b.countJob(q.job, -1)
+		q.job, place = nil, len(b.queues)-1
+	}
+	b.queues = slices.Insert(slices.DeleteFunc(b.queues, func(other *queue) bool { return other == q }), place, q)
+	return write, last
+}
+
+// pending returns the addresses that the kernel does not have as planned.
+func (b *backlog) pending() []plan.ServiceAddress {
+	return slices.SortedFunc(maps.Keys(b.uses), func(a, b plan.ServiceAddress) int {
+		return cmp.Or(a.Owner.Compare(b.Owner), a.Address.Compare(b.Address))
+	})
+}

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge/model"
@@ -20,8 +22,11 @@ import (
 	"github.com/edgelb/edgelb/test/lab"
 )
 
-// sinkNode holds the endpoints, and runs no agent.
-const sinkNode = "worker1"
+const (
+	// sinkNode holds the endpoints, and runs no agent.
+	sinkNode    = "worker1"
+	changePause = 50 * time.Millisecond
+)
 
 // measureBudgets changes a small Service over and over, while each of the largest
 // accepted objects is made, changed and deleted. One edge's agent runs at a time.
@@ -49,7 +54,8 @@ func (a *arena) measureLargest(t *testing.T, p *proxy, small *service, shape sha
 	large := shape.build(a.services, a.budgetPercent, p.client.Node.Name)
 	a.start(t, p, []*service{small})
 	large.createBackend(t, a.lab)
-	usual := a.medianChange(t, p, []*service{small}, 1)
+	awaitEdge(t, a.lab, p.client.Node.Name)
+	usual := a.changesAlone(t, p, small)
 	a.awaitCalm(t)
 	growth := watchGrowth(t, p.process)
 
@@ -64,16 +70,42 @@ func (a *arena) measureLargest(t *testing.T, p *proxy, small *service, shape sha
 	grown := growth()
 	large.deleteBackend(t, a.lab)
 	return samples{
-		report.UsualChange: milliseconds(usual), report.WhileApplied: milliseconds(report.Quantile(slices.Concat(made, changed, deleted), 0.5)),
-		report.WhileMade: milliseconds(slices.Max(made)), report.WhileChanged: milliseconds(slices.Max(changed)),
+		report.UsualChange: milliseconds(report.Quantile(usual, 0.5)), report.UsualSlowest: milliseconds(slices.Max(usual)),
+		report.WhileApplied: milliseconds(report.Quantile(slices.Concat(made, changed, deleted), 0.5)),
+		report.WhileMade:    milliseconds(slices.Max(made)), report.WhileChanged: milliseconds(slices.Max(changed)),
 		report.WhileDeleted: milliseconds(slices.Max(deleted)), report.Growth: grown, report.Applied: took.Seconds(),
 	}
+}
+
+// awaitEdge keeps a change of role, which is written whole, out of the measurement.
+func awaitEdge(t *testing.T, in *lab.Lab, node string) {
+	lab.Eventually(t, node+" is an edge", func() error {
+		var edge v1alpha1.EdgeNode
+		if err := in.Kube.Get(t.Context(), client.ObjectKey{Name: node}, &edge); err != nil || edge.Spec.ID != 0 {
+			return err
+		}
+		return errors.New("it has no id")
+	})
+}
+
+// changesAlone is the control: changes at the same pace, with no large object in the making.
+func (a *arena) changesAlone(t *testing.T, p *proxy, small *service) (times []time.Duration) {
+	ctx, cancel := context.WithTimeout(t.Context(), startLimit)
+	defer cancel()
+	a.awaitCalm(t)
+	for range 1 + 15*a.changes {
+		took, err := a.change(ctx, p, small, 1)
+		check(t, err)
+		times = append(times, took)
+		time.Sleep(changePause)
+	}
+	return times[1:]
 }
 
 // changesBeside returns the times of the small Service's changes while the agent was busy, and how long that was. They
 // begin with the edit, and end when that is in force and the agent has rested between several in a row.
 func (a *arena) changesBeside(t *testing.T, p *proxy, small *service, edit func(), inForce func() bool) (times []time.Duration, busy time.Duration) {
-	const pause, restsInARow = 50 * time.Millisecond, 5
+	const restsInARow = 5
 	ctx, cancel := context.WithTimeout(t.Context(), startLimit)
 	defer cancel()
 	start := time.Now()
@@ -89,7 +121,7 @@ func (a *arena) changesBeside(t *testing.T, p *proxy, small *service, edit func(
 				busy = time.Since(start)
 			}
 			before := cpuTime(p.process)
-			time.Sleep(pause)
+			time.Sleep(changePause)
 			if rests++; !edited.Load() || cpuTime(p.process)-before > 2*clockTick || !inForce() {
 				rests = 0
 			}

@@ -72,6 +72,10 @@ var largest = []shape{
 		l.edge.Spec.HealthCheck = &v1alpha1.HealthCheck{IntervalMilliseconds: 300_000}
 		return l
 	}},
+	// With so few ports, each keeps its own elements for every endpoint.
+	{report.FewPorts, false, func(c *catalogue, percent int, node string) *large {
+		return newLarge(c, 4, endpointsOn[node]*percent/100, sinkNode).exposed()
+	}},
 	{report.ManyPorts, false, func(c *catalogue, percent int, _ string) *large {
 		const addresses = model.MaxPorts / mostPorts
 		l := newLarge(c, mostPorts, mostEndpoints/(1+addresses), sinkNode)

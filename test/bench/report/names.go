@@ -34,6 +34,7 @@ const (
 // The largest objects, and a small Service beside them.
 const (
 	UsualChange  Metric = "Usual change, ms"
+	UsualSlowest Metric = "Slowest of those, ms"
 	WhileApplied Metric = "Median meanwhile, ms"
 	WhileMade    Metric = "Slowest while it is made, ms"
 	WhileChanged Metric = "While changed, ms"
@@ -103,6 +104,7 @@ const (
 	MixedTargets     Shape = "Most entries, with target ports that differ by slice"
 	OnOneNode        Shape = "Most entries, all pods on the node"
 	ManyEndpoints    Shape = "Most endpoints, with health checks"
+	FewPorts         Shape = "Most endpoints, on four ports"
 	ManyPorts        Shape = "Most ports, on external IPs"
 	ManySourceRanges Shape = "Most source ranges"
 )
@@ -115,7 +117,7 @@ func Largest(shape Shape, backend Subject) Subject { return Subject(shape) + "; 
 
 func largestOn(backends ...Subject) (all []Subject) {
 	for _, backend := range backends {
-		for _, shape := range []Shape{ManyEntries, EveryFeature, PortRanges, MixedTargets, OnOneNode, ManyEndpoints, ManyPorts, ManySourceRanges} {
+		for _, shape := range []Shape{ManyEntries, EveryFeature, PortRanges, MixedTargets, OnOneNode, ManyEndpoints, FewPorts, ManyPorts, ManySourceRanges} {
 			all = append(all, Largest(shape, backend))
 		}
 	}

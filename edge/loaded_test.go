@@ -12,9 +12,11 @@ import (
 func TestAnEditIsLoadedOnceTheKernelHasIt(t *testing.T) {
 	c := Cluster{Planner: plan.New(model.Config{}), revisions: newRevisionBook()}
 	web, mail := model.Owner{ObjectName: model.ObjectName{Name: "web"}}, model.Owner{ObjectName: model.ObjectName{Name: "mail"}}
+	planned := true
+	isPlanned := func(model.Owner) bool { return planned }
 	edit := func(owner model.Owner, revision model.Revision, generation dataplane.Generation) {
 		c.SetEdgeService(owner, &model.EdgeService{}, revision)
-		c.revisions.note(generation, false, func(model.Owner) bool { return true })
+		c.revisions.note(generation, false, isPlanned)
 	}
 	expect := func(when string, kernel dataplane.State, problems []model.Problem, want ...model.Revision) {
 		t.Helper()
@@ -34,6 +36,11 @@ func TestAnEditIsLoadedOnceTheKernelHasIt(t *testing.T) {
 	expect("while web's endpoints are written", writingWeb(3), nil, 10, 20)
 	edit(mail, 21, 4)
 	expect("after an edit", dataplane.State{Generation: 4}, nil, 10, 21)
-	c.revisions.note(4, true, func(model.Owner) bool { return true })
+	planned = false
+	edit(mail, 22, 4)
+	expect("while a large edit is planned", dataplane.State{Generation: 4}, nil, 10, 21)
+	planned = true
+	edit(mail, 21, 4)
+	c.revisions.note(4, true, isPlanned)
 	expect("with web refused", dataplane.State{Generation: 4}, []model.Problem{{Owner: web, Blocking: true}}, 21)
 }

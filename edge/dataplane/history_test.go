@@ -50,8 +50,14 @@ func checkHistory(t *testing.T, kind kernel, seed uint64) {
 	for step := range 25 {
 		c.change(1 + c.IntN(8))
 		change := c.planner.Update()
-		if err := backend.Apply(t.Context(), &c.planner.Plan().Rules, change.Rules); err != nil {
-			t.Fatalf("step %d: %v", step, err)
+		writes := []dataplane.Write{func(ctx context.Context, rules *plan.Rules) error { return backend.Apply(ctx, rules, change.Rules) }}
+		if !change.Rules.Host && step%2 == 0 {
+			writes = backend.Split(change.Rules.Frontends)()
+		}
+		for _, write := range writes {
+			if err := write(t.Context(), &c.planner.Plan().Rules); err != nil {
+				t.Fatalf("step %d: %v", step, err)
+			}
 		}
 	}
 	afterHistory := kind.state(t)

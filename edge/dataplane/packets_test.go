@@ -70,6 +70,15 @@ func listenAs(t *testing.T, address netip.AddrPort) *net.UDPConn {
 // serve starts the shape's pods, on its first and last port, and programs it.
 func (n *loopNode) serve(t *testing.T, s shape) {
 	t.Helper()
+	n.startPods(t, s)
+	s.protocol = model.UDP
+	change := s.set(n.planner)
+	if err := n.backend.Apply(t.Context(), &n.planner.Plan().Rules, change); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (n *loopNode) startPods(t *testing.T, s shape) {
 	for _, family := range bothFamilies {
 		for _, b := range s.backends {
 			for i := range b.pods {
@@ -77,11 +86,6 @@ func (n *loopNode) serve(t *testing.T, s shape) {
 				n.startPod(t, b.endpoint(family, i, s.ports-1))
 			}
 		}
-	}
-	s.protocol = model.UDP
-	change := s.set(n.planner)
-	if err := n.backend.Apply(t.Context(), &n.planner.Plan().Rules, change); err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -157,6 +161,7 @@ func TestBackendsGetTheirShares(t *testing.T) {
 					{ports: 20, backends: []backend{{9, 0, 7, 8000}, {1, 7, 53, 8000}}},
 					{ports: 2, backends: []backend{{9, 0, 2, 8000}, {1, 2, 5, 9000}}},
 					{ports: 2, backends: []backend{{9, 0, 3, 8000}, {1, 0, 3, 9000}}, affinity: time.Hour},
+					{ports: 1, backends: []backend{{9, 0, 100, 8000}, {1, 100, 1000, 8000}}},
 				} {
 					n.serve(t, s)
 					for i, family := range bothFamilies {
@@ -182,6 +187,8 @@ func TestAnEdgeChoosesAsTheFirstReleaseDid(t *testing.T) {
 		{shape{ports: 100, backends: []backend{{1, 0, 1, 8000}, {1, 1, 16, 8000}}}, [2]int{16, 1}},
 		{shape{ports: 1, backends: []backend{{100, 0, 1, 8000}, {1, 1, 16, 8000}}}, [2]int{1600, 1}},
 		{shape{ports: 1, backends: []backend{{1, 0, 3, 8000}, {1, 3, 7, 8000}}, affinity: time.Hour}, [2]int{7, 3}},
+		{shape{ports: 1, backends: []backend{{1, 0, 100, 8000}, {1, 100, 500, 9000}}}, [2]int{5, 1}},
+		{shape{ports: 10, backends: evenly(600)}, [2]int{1, 0}},
 	} {
 		n.serve(t, test.shape)
 		for _, family := range bothFamilies {
@@ -258,7 +265,7 @@ func TestAffinityOutlivesChangesOfOtherEndpoints(t *testing.T) {
 func TestSourceRangesHoldOnEveryPort(t *testing.T) {
 	onEachKernel(t, func(t *testing.T, kind kernel) {
 		n := startLoopNode(t, kind, theEdge)
-		for _, ranges := range []int{0, 256, 1, 0} {
+		for _, ranges := range []int{0, 256, 600, 1, 0} {
 			n.serve(t, shape{ports: 3, backends: evenly(2), sourceRanges: ranges})
 			for i, family := range bothFamilies {
 				for client, endpoint := range n.ask(t, servicePort(family, 2*i), 520) {

@@ -41,7 +41,7 @@ func TestAnyPartOfAChangeLeavesWhatAFirstStartWrites(t *testing.T) {
 			}
 			apply(shapes[0].set(n.planner).Frontends)
 			changes := shapes[1].set(n.planner).Frontends
-			slices.SortFunc(changes, func(a, b plan.FrontendChange) int { return keyOf(a).Compare(keyOf(b)) })
+			slices.SortFunc(changes, func(a, b plan.FrontendChange) int { return a.Key().Compare(b.Key()) })
 			random.Shuffle(len(changes), func(i, j int) { changes[i], changes[j] = changes[j], changes[i] })
 			for part := range slices.Chunk(changes, 3) {
 				apply(part)
@@ -54,17 +54,10 @@ func TestAnyPartOfAChangeLeavesWhatAFirstStartWrites(t *testing.T) {
 	}
 }
 
-func keyOf(change plan.FrontendChange) plan.FrontendKey {
-	if change.New != nil {
-		return change.New.FrontendKey
-	}
-	return change.Old.FrontendKey
-}
-
 func applied(rules *plan.Rules, changes []plan.FrontendChange) plan.RulesChange {
 	for _, change := range changes {
-		if rules.Frontends[keyOf(change)] = change.New; change.New == nil {
-			delete(rules.Frontends, keyOf(change))
+		if rules.Frontends[change.Key()] = change.New; change.New == nil {
+			delete(rules.Frontends, change.Key())
 		}
 	}
 	return plan.RulesChange{Frontends: changes}

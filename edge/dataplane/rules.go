@@ -106,6 +106,11 @@ func (w *ruleWriter) step(ctx context.Context, now time.Time, ticked bool) (rest
 	if w.host != nil && w.host.Tunnel.OnEdge() != w.given.Host.Tunnel.OnEdge() && len(w.backlog.queues) > 0 {
 		w.drifted = true
 	}
+	return w.writeNext(ctx, now)
+}
+
+// writeNext writes the small changes, or else one slice of a large one.
+func (w *ruleWriter) writeNext(ctx context.Context, now time.Time) (rest time.Duration) {
 	var slice *queue
 	if !w.mustSync() {
 		slice = w.nextSlice()

@@ -18,9 +18,11 @@ type shape struct {
 	backends []backend
 	// sourceRanges counts the allowed ranges of each family. The first holds client(0) to client(255).
 	sourceRanges int
-	affinity     time.Duration
-	mode         model.Mode
-	limits       model.Limits
+	// highestSources adds a range that ends with the family's last address.
+	highestSources bool
+	affinity       time.Duration
+	mode           model.Mode
+	limits         model.Limits
 	// clusterIP makes it a plain Service of the first backend.
 	clusterIP, portRanges, stateless bool
 }
@@ -84,12 +86,12 @@ func (s shape) set(p *plan.Planner) plan.RulesChange {
 	for _, family := range bothFamilies {
 		service.Addresses = append(service.Addresses, model.Allocation{Address: servicePort(family, 0).Addr()})
 		for n := range s.sourceRanges {
-			first := client(family, 512*(n%128))
-			if n >= 128 {
-				first = numbered(family, 10, 512*(n%128))
-			}
+			first := numbered(family, 9+n/128, 512*(n%128))
 			service.SourceRanges = append(service.SourceRanges, netip.PrefixFrom(first, first.BitLen()-8))
 		}
+	}
+	if s.highestSources {
+		service.SourceRanges = append(service.SourceRanges, netip.MustParsePrefix("224.0.0.0/3"), netip.MustParsePrefix("ff00::/8"))
 	}
 	var ports []model.ServicePort
 	for n := range s.ports {

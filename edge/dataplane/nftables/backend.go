@@ -1,6 +1,6 @@
 // Package nftables is the default back end. A service is only elements in a
-// few shared maps. Chains and sets are added by the nft program; elements and
-// removals go over netlink, so that a change of endpoints starts no process.
+// few shared maps. Chains and sets are added by the nft program. Elements and removals
+// go over netlink, so that a change of endpoints starts no process.
 package nftables
 
 import (

@@ -190,7 +190,7 @@ func TestALargeWriteIsNotDriftAndHidesNone(t *testing.T) {
 		}
 	}
 	for _, others := range []string{"", "flush map ip edgelb outside"} {
-		if err := backend.watcher.runNFT(largeWrite+1, write(others)); err != nil {
+		if err := backend.watcher.runNFT(largeScript+1, write(others)); err != nil {
 			t.Fatal(err)
 		}
 		if drifted, _ := backend.Drifted(t.Context()); drifted != (others != "") {

@@ -22,8 +22,9 @@ type watcher struct {
 
 const (
 	eventQueue = 4 << 20
-	// largeWrite is in bytes, of text or of netlink: a thousand elements or so.
-	largeWrite = 32 << 10
+	// These are in bytes: a few thousand elements. A slice is less, so that others' writes beside it are not taken for drift.
+	largeScript = 32 << 10
+	largeBatch  = 128 << 10
 )
 
 // newWatcher ignores what is written through the given socket.
@@ -57,7 +58,7 @@ func (w *watcher) read(ours int) {
 
 // runNFT runs a function that has nft commit one transaction of so many bytes.
 func (w *watcher) runNFT(size int, run func() error) error {
-	if size > largeWrite {
+	if size > largeScript {
 		return w.unheard(1, run)
 	}
 	w.read(0)
@@ -67,7 +68,7 @@ func (w *watcher) runNFT(size int, run func() error) error {
 }
 
 func (w *watcher) commit(b *batch) error {
-	if len(b.Buffer) > largeWrite {
+	if len(b.Buffer) > largeBatch {
 		return w.unheard(0, func() error { return w.kernel.commit(b) })
 	}
 	return w.kernel.commit(b)

@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// smallCost is the most of one service that is written at once, in endpoints and source ranges.
-	smallCost = 1000
+	// SmallCost is the most of one service that is written at once.
+	SmallCost = 1000
+	// jobCost is how much is split at a time. The more ports that has, the less a back end rewrites.
+	jobCost = 20_000
 	// maxJobs bounds the memory of the writes that are ready. Further large services wait for a turn.
 	maxJobs = 4
 )
@@ -59,19 +61,6 @@ type job struct {
 	writes []Write
 }
 
-func cost(frontend *plan.Frontend) int {
-	if frontend == nil {
-		return 0
-	}
-	sum := 1 + len(frontend.SourceRanges) + len(frontend.Hosted)
-	for _, set := range [...]*plan.EndpointSet{frontend.FromEdge, frontend.Inside, frontend.Outside} {
-		if set != nil {
-			sum += len(set.Endpoints)
-		}
-	}
-	return sum
-}
-
 func useOf(frontend *plan.Frontend) plan.ServiceAddress {
 	return plan.ServiceAddress{Owner: frontend.Owner, Address: frontend.Address}
 }
@@ -87,7 +76,7 @@ func (b *backlog) add(changes, given frontends, since time.Time) {
 	costs := map[model.Owner]int{}
 	for key, frontend := range changes {
 		if old := given[key]; old != frontend {
-			costs[cmp.Or(frontend, old).Owner] += cost(old) + cost(frontend)
+			costs[cmp.Or(frontend, old).Owner] += plan.FrontendChange{Old: old, New: frontend}.Cost()
 		}
 	}
 	if b.changes == nil {
@@ -99,7 +88,7 @@ func (b *backlog) add(changes, given frontends, since time.Time) {
 			continue
 		}
 		use := useOf(cmp.Or(frontend, old))
-		next := waiting{frontend, use, costs[use.Owner] > smallCost}
+		next := waiting{frontend, use, costs[use.Owner] > SmallCost}
 		switch {
 		case !next.queued:
 			b.small = append(b.small, key)
@@ -154,7 +143,7 @@ func (b *backlog) take(keys []plan.FrontendKey, limit int, given frontends) (cha
 			delete(given, key)
 		}
 		if change.Old != change.New {
-			changes, spent = append(changes, change), spent+cost(change.Old)+cost(change.New)
+			changes, spent = append(changes, change), spent+change.Cost()
 		}
 	}
 	if len(b.changes) == 0 {
@@ -191,7 +180,7 @@ func (b *backlog) startJobs(given frontends) (started []*job) {
 			continue
 		}
 		var changes []plan.FrontendChange
-		if changes, q.keys = b.take(q.keys, smallCost, given); len(changes) > 0 {
+		if changes, q.keys = b.take(q.keys, jobCost, given); len(changes) > 0 {
 			q.job = &job{changes: changes, split: make(chan []Write, 1)}
 			b.countJob(q.job, 1)
 			started = append(started, q.job)

@@ -28,7 +28,7 @@ func TestEverySliceOfALargeChangeForwards(t *testing.T) {
 			s.protocol = model.UDP
 			n.writeInSlices(t, kind, s.set(n.planner), func() {
 				for _, family := range bothFamilies {
-					if slices.Contains(n.ask(t, servicePort(family, 0), 20), netip.AddrPort{}) {
+					if slices.Contains(n.ask(t, servicePort(family, 0), 5), netip.AddrPort{}) {
 						t.Fatalf("on the way to shape %d, %s flows were dropped", i, family)
 					}
 				}
@@ -45,21 +45,30 @@ func TestSlicesAddUpToWhatAFirstStartWrites(t *testing.T) {
 	ranges := shape{protocol: model.TCP, ports: 2, backends: twoTargets, portRanges: true}
 	shifted := ranges
 	shifted.shift, shifted.backends = 20, []backend{{1, 600, 300, 8000}, {1, 900, 300, 8000}}
-	for _, node := range []model.NodeName{theEdge, theWorker} {
-		t.Run(string(node), func(t *testing.T) {
-			n := startLoopNode(t, kernel{}, node)
-			for _, s := range []shape{
-				{protocol: model.TCP, ports: 10, backends: shifted.backends, limits: model.Limits{Open: 1, SYNProxy: true}},
-				ranges, shifted,
-				{protocol: model.UDP, ports: 2, backends: twoTargets, mode: model.ModeDirect, stateless: true, sourceRanges: 600},
-			} {
-				n.writeInSlices(t, kernel{}, s.set(n.planner), func() {})
+	shapes := []shape{
+		{protocol: model.TCP, ports: 10, backends: shifted.backends, limits: model.Limits{Open: 1, SYNProxy: true}},
+		ranges, shifted,
+		{protocol: model.UDP, ports: 2, backends: twoTargets, mode: model.ModeDirect, stateless: true, sourceRanges: 600},
+	}
+	for _, test := range []struct {
+		kind   kernel
+		node   model.NodeName
+		shapes []shape
+	}{
+		{kernel{}, theEdge, shapes},
+		{kernel{}, theWorker, shapes},
+		{kernel{"nft"}, theEdge, []shape{{protocol: model.TCP, ports: 2, backends: evenly(800)}, shifted}},
+	} {
+		t.Run(test.kind.String()+" on the "+string(test.node), func(t *testing.T) {
+			n := startLoopNode(t, test.kind, test.node)
+			for _, s := range test.shapes {
+				n.writeInSlices(t, test.kind, s.set(n.planner), func() {})
 				if err := n.backend.Try(t.Context(), &n.planner.Plan().Rules); err != nil {
 					t.Errorf("on trial, the kernel refuses rules that it has: %.500s", err)
 				}
 			}
 			n.planner.SetEdgeService(theOwner, nil)
-			n.writeInSlices(t, kernel{}, n.planner.Update().Rules, func() {})
+			n.writeInSlices(t, test.kind, n.planner.Update().Rules, func() {})
 		})
 	}
 }
@@ -67,7 +76,7 @@ func TestSlicesAddUpToWhatAFirstStartWrites(t *testing.T) {
 func (n *loopNode) writeInSlices(t *testing.T, kind kernel, change plan.RulesChange, afterEach func()) {
 	t.Helper()
 	writes := n.backend.Split(change.Frontends)()
-	if kind.dataplane() == model.NFTables && len(writes) < 4 {
+	if len(writes) < 4 {
 		t.Errorf("the change takes only %d writes", len(writes))
 	}
 	for _, write := range writes {

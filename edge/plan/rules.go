@@ -30,6 +30,20 @@ type FrontendChange struct {
 // Key returns the destination that changes.
 func (c FrontendChange) Key() FrontendKey { return cmp.Or(c.New, c.Old).FrontendKey }
 
+// Cost counts the frontends, endpoints and source ranges that a back end must go through.
+func (c FrontendChange) Cost() (sum int) {
+	for _, f := range [...]*Frontend{c.Old, c.New} {
+		if f == nil {
+			continue
+		}
+		sum += 1 + len(f.SourceRanges) + len(f.Hosted)
+		for _, set := range f.EndpointSets() {
+			sum += len(set.Endpoints)
+		}
+	}
+	return sum
+}
+
 // Host is the part of the rules that belongs to no service.
 type Host struct {
 	Name     model.NodeName

@@ -58,6 +58,7 @@ func (a *arena) measureLargest(t *testing.T, p *proxy, small *service, shape sha
 	usual := a.changesAlone(t, p, small)
 	a.awaitCalm(t)
 	growth := watchGrowth(t, p.process)
+	small.slowestRequest = 0
 
 	var target netip.AddrPort
 	answers := func() bool {
@@ -73,7 +74,8 @@ func (a *arena) measureLargest(t *testing.T, p *proxy, small *service, shape sha
 		report.UsualChange: milliseconds(report.Quantile(usual, 0.5)), report.UsualSlowest: milliseconds(slices.Max(usual)),
 		report.WhileApplied: milliseconds(report.Quantile(slices.Concat(made, changed, deleted), 0.5)),
 		report.WhileMade:    milliseconds(slices.Max(made)), report.WhileChanged: milliseconds(slices.Max(changed)),
-		report.WhileDeleted: milliseconds(slices.Max(deleted)), report.Growth: grown, report.Applied: took.Seconds(),
+		report.WhileDeleted: milliseconds(slices.Max(deleted)), report.SlowestRequest: milliseconds(small.slowestRequest),
+		report.Growth: grown, report.Applied: took.Seconds(),
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +31,8 @@ type service struct {
 	slices []*discoveryv1.EndpointSlice
 	// replaced counts the endpoints that were, so that each has its turn.
 	replaced int
+	// slowestRequest is the longest that the API server took over a replacement.
+	slowestRequest time.Duration
 }
 
 func newService(name, node string, endpoints []netip.Addr, protocols ...corev1.Protocol) *service {
@@ -89,7 +92,10 @@ func (s *service) replace(ctx context.Context, l *lab.Lab, endpoints []netip.Add
 		slice.Endpoints[s.replaced%len(slice.Endpoints)].Addresses = []string{address.String()}
 		s.replaced++
 	}
-	return l.Kube.Update(ctx, slice)
+	start := time.Now()
+	err := l.Kube.Update(ctx, slice)
+	s.slowestRequest = max(s.slowestRequest, time.Since(start))
+	return err
 }
 
 // inParallel calls f for 0 to count-1, enough at a time to keep the API server busy.

@@ -13,15 +13,21 @@ import (
 type chainSet struct {
 	bodies map[chainID]string
 	before map[chainID]*string // nil: the chain did not exist
+	// rewritten is about how many rules those changes write or delete.
+	rewritten int
 }
 
 func (c *chainSet) set(id chainID, rules []string) {
-	c.remember(id)
-	c.bodies[id] = body(rules)
+	text := body(rules)
+	if old, exists := c.bodies[id]; !exists || old != text {
+		c.remember(id)
+		c.bodies[id], c.rewritten = text, c.rewritten+len(rules)
+	}
 }
 
 func (c *chainSet) remove(id chainID) {
 	c.remember(id)
+	c.rewritten += strings.Count(c.bodies[id], "\n")
 	delete(c.bodies, id)
 }
 
@@ -46,7 +52,7 @@ func (c *chainSet) takeChanges() edit {
 			changes.delete(id)
 		}
 	}
-	c.before = map[chainID]*string{}
+	c.before, c.rewritten = map[chainID]*string{}, 0
 	return changes
 }
 
@@ -192,10 +198,14 @@ func (r *ruleset) remove(s *share) {
 	}
 }
 
-func (r *ruleset) flush() edit {
+func (r *ruleset) settle() {
 	for _, tree := range r.trees {
 		tree.flush(&r.chains)
 	}
+}
+
+func (r *ruleset) flush() edit {
+	r.settle()
 	return r.chains.takeChanges()
 }
 

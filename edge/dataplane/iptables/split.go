@@ -1,8 +1,10 @@
 package iptables
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/edgelb/edgelb/edge/dataplane"
 	"github.com/edgelb/edgelb/edge/internal/multiset"
@@ -10,8 +12,12 @@ import (
 	"github.com/edgelb/edgelb/edge/plan"
 )
 
-// sliceRules take about as long to write as iptables-restore takes to start.
-const sliceRules = 1000
+const (
+	// sliceRules take about as long to write as iptables-restore takes to start.
+	sliceRules = 750
+	// A leaf rewrites the chain that it joins, so only trying tells how many make a slice.
+	leavesAtATime = 25
+)
 
 // Split implements dataplane.Backend.
 func (b *Backend) Split(changes []plan.FrontendChange) func() []dataplane.Write {
@@ -21,13 +27,17 @@ func (b *Backend) Split(changes []plan.FrontendChange) func() []dataplane.Write 
 	}
 	return func() (writes []dataplane.Write) {
 		for i, r := range rulesets {
-			for _, edit := range r.split(changes) {
+			edits := r.split(changes)
+			for at, edit := range edits {
 				writes = append(writes, func(ctx context.Context, _ *plan.Rules) error {
 					if b.stacks[i].wanted != r {
 						return nil // a new scope has rebuilt all, with this change in it
 					}
 					edit()
-					return b.write(ctx, b.stacks[i], r.flush())
+					if r.settle(); r.chains.rewritten < sliceRules && at < len(edits)-1 {
+						return nil
+					}
+					return b.write(ctx, b.stacks[i], r.chains.takeChanges())
 				})
 			}
 		}
@@ -37,48 +47,62 @@ func (b *Backend) Split(changes []plan.FrontendChange) func() []dataplane.Write 
 
 // split reads only the scope. Its edits add the new bulk, switch the frontends over, and remove the old bulk.
 func (r *ruleset) split(changes []plan.FrontendChange) []func() {
-	var olds, news, parts []*share
 	var oldBulk, newBulk []leaf
+	var switches []func()
 	for _, change := range changes {
-		if model.FamilyOf(change.Key().Address) != r.scope.family {
-			continue
+		if model.FamilyOf(change.Key().Address) == r.scope.family {
+			old, next := r.shareOf(change.Old), r.shareOf(change.New)
+			oldBulk, newBulk, old.bulk, next.bulk = append(oldBulk, old.bulk...), append(newBulk, next.bulk...), nil, nil
+			switches = append(switches, r.switchOver(old, next)...)
 		}
-		if change.Old != nil {
-			s := frontendShare(change.Old, r.scope)
-			olds, oldBulk, s.bulk = append(olds, s), append(oldBulk, s.bulk...), nil
-		}
-		if change.New != nil {
-			s := frontendShare(change.New, r.scope)
-			news, newBulk, s.bulk = append(news, s), append(newBulk, s.bulk...), nil
-			for _, id := range s.parts {
-				parts = append(parts, &share{chains: map[chainID][]string{id: s.chains[id]}})
-			}
-		}
-	}
-	if len(olds)+len(news) == 0 {
-		return nil
 	}
 	added, gone := multiset.Difference(oldBulk, newBulk)
-	if len(added)+len(gone) <= sliceRules {
-		olds, news, added, gone = append(olds, &share{bulk: gone}), append(news, &share{bulk: added}), nil, nil
+	return slices.Concat(inOrder(added, r.add), switches, inOrder(gone, r.remove))
+}
+
+func (r *ruleset) shareOf(frontend *plan.Frontend) *share {
+	if frontend == nil {
+		return &share{}
 	}
-	var edits []func()
-	for slice := range slices.Chunk(added, sliceRules) {
-		edits = append(edits, func() { r.add(&share{bulk: slice}) })
+	return frontendShare(frontend, r.scope)
+}
+
+// inOrder keeps the leaves of a chain together, so that it is rewritten once.
+func inOrder(leaves []leaf, edit func(*share)) (edits []func()) {
+	slices.SortFunc(leaves, func(a, b leaf) int {
+		return cmp.Or(strings.Compare(a.kind.root, b.kind.root), strings.Compare(a.text, b.text))
+	})
+	for some := range slices.Chunk(leaves, leavesAtATime) {
+		edits = append(edits, func() { edit(&share{bulk: some}) })
 	}
-	for _, part := range parts {
+	return edits
+}
+
+// switchOver holds the parts of both shares a second time, so that they come and go one by one.
+func (r *ruleset) switchOver(old, next *share) (edits []func()) {
+	oldParts, newParts := old.eachPart(), next.eachPart()
+	for _, part := range newParts {
 		edits = append(edits, func() { r.add(part) })
 	}
 	edits = append(edits, func() {
-		for _, s := range slices.Concat(olds, parts) {
-			r.remove(s)
+		for _, part := range oldParts {
+			r.add(part)
 		}
-		for _, s := range news {
-			r.add(s)
+		r.remove(old)
+		r.add(next)
+		for _, part := range newParts {
+			r.remove(part)
 		}
 	})
-	for slice := range slices.Chunk(gone, sliceRules) {
-		edits = append(edits, func() { r.remove(&share{bulk: slice}) })
+	for _, part := range oldParts {
+		edits = append(edits, func() { r.remove(part) })
 	}
 	return edits
+}
+
+func (s *share) eachPart() (parts []*share) {
+	for _, id := range s.parts {
+		parts = append(parts, &share{chains: map[chainID][]string{id: s.chains[id]}})
+	}
+	return parts
 }

@@ -17,11 +17,18 @@ const sliceElements = 500
 func (b *Backend) Split(changes []plan.FrontendChange) func() []dataplane.Write {
 	r := b.ruleset
 	return func() (writes []dataplane.Write) {
-		for _, edit := range r.split(changes) {
-			writes = append(writes, func(ctx context.Context, rules *plan.Rules) error {
-				edit()
-				return b.write(ctx, &rules.Host)
-			})
+		for rest := changes; len(rest) > 0; {
+			count := 0
+			for cost := 0; count < len(rest) && cost < dataplane.SmallCost; count++ {
+				cost += rest[count].Cost()
+			}
+			for _, edit := range r.split(rest[:count]) {
+				writes = append(writes, func(ctx context.Context, rules *plan.Rules) error {
+					edit()
+					return b.write(ctx, &rules.Host)
+				})
+			}
+			rest = rest[count:]
 		}
 		return writes
 	}

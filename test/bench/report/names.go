@@ -33,15 +33,16 @@ const (
 
 // The largest objects, and a small Service beside them.
 const (
-	UsualChange  Metric = "Usual change, ms"
-	UsualSlowest Metric = "Slowest of those, ms"
-	WhileApplied Metric = "Median meanwhile, ms"
-	WhileMade    Metric = "Slowest while it is made, ms"
-	WhileChanged Metric = "While changed, ms"
-	WhileDeleted Metric = "While deleted, ms"
-	Growth       Metric = "Kernel and agent grow by, MiB"
-	Applied      Metric = "Made in, s"
-	Refused      Metric = "Refused in, s"
+	UsualChange    Metric = "Usual change, ms"
+	UsualSlowest   Metric = "Slowest of those, ms"
+	WhileApplied   Metric = "Median meanwhile, ms"
+	WhileMade      Metric = "Slowest while it is made, ms"
+	WhileChanged   Metric = "While changed, ms"
+	WhileDeleted   Metric = "While deleted, ms"
+	SlowestRequest Metric = "Slowest API request alone, ms"
+	Growth         Metric = "Kernel and agent grow by, MiB"
+	Applied        Metric = "Made in, s"
+	Refused        Metric = "Refused in, s"
 )
 
 // Forwarding.

@@ -27,7 +27,7 @@ func (r *Results) Markdown() string {
 		{"Programming %s Services", proxies, []Metric{Start, Change, Memory, PrivateMemory, PeakMemory, ConnectTime}},
 		{"One Service of %s endpoints", proxies, []Metric{WideStart, WideChange}},
 		{"Steady changes among %s Services", proxies, []Metric{ChurnRate, ChurnMedian, ChurnTail, ChurnLate, ChurnCPU}},
-		{"Beside an object at %s%% of its budget", largestOn(EdgelbNFTables, EdgelbIPTables), []Metric{UsualChange, UsualSlowest, WhileApplied, WhileMade, WhileChanged, WhileDeleted, Growth, Applied}},
+		{"Beside an object at %s%% of its budget", largestOn(EdgelbNFTables, EdgelbIPTables), []Metric{UsualChange, UsualSlowest, WhileApplied, WhileMade, WhileChanged, WhileDeleted, SlowestRequest, Growth, Applied}},
 		{"An object over its budget, at %s endpoints", []Subject{OverBudget}, []Metric{Refused}},
 		{"Idle with %s Services", append(slices.Clone(agents), Cluster), []Metric{IdleCPU, AuditCPU, IdleWrites}},
 		{"Creating %s EdgeServices", []Subject{Cluster}, []Metric{Created, Announced}},

@@ -11,7 +11,7 @@ test-kernel: ## Run on Debian's kernel under QEMU, also without optional modules
 kernel-tests: lab-tools build
 	@hack/install-tools qemu-system-x86_64 busybox cpio depmod
 	@hack/kernel-fetch $(KERNEL) >/dev/null
-	env go test -c -vet off -tags kernel -o bin/kernel/ ./test/kernel ./edge/dataplane/routing ./edge/dataplane/nftables
+	env go test -c -vet off -tags kernel -o bin/kernel/ ./test/kernel ./edge/dataplane ./edge/dataplane/routing ./edge/dataplane/nftables
 
 # in-guest runs a shell command on the kernel, and marks each line with the boot that it comes from.
 in-guest = bash -o pipefail -c 'hack/kernel-run "$$(hack/kernel-fetch $(KERNEL))" \
@@ -22,4 +22,5 @@ test-kernel-traffic: kernel-tests
 
 test-kernel-modules: kernel-tests
 	@$(call in-guest,bin/kernel/kernel.test -test.v -test.run TestMissingModules; \
-		rm -r /run/modprobe.d; bin/kernel/routing.test -test.v; bin/kernel/nftables.test -test.v -test.run TestAPin)
+		rm -r /run/modprobe.d; bin/kernel/routing.test -test.v; bin/kernel/nftables.test -test.v -test.run TestAPin; \
+		bin/kernel/dataplane.test -test.v -test.run TestEverySlice/nftables)

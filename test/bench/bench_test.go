@@ -42,7 +42,7 @@ type scale struct {
 var scales = map[string]scale{
 	"smoke": {
 		sizes: []int{50}, mainSize: 50, repeats: 1, rounds: 1, changes: 1, handshakes: 20, wideEndpoints: 200, edgeServices: 10,
-		sample: 10 * time.Millisecond, churn: 200 * time.Millisecond, idle: 100 * time.Millisecond, budgetPercent: 1,
+		sample: 10 * time.Millisecond, churn: 200 * time.Millisecond, idle: 100 * time.Millisecond, budgetPercent: 11, // enough to be written in slices
 	},
 	"quick": {
 		sizes: []int{200, 1000}, mainSize: 1000, repeats: 3, rounds: 3, changes: 3, handshakes: 1000, wideEndpoints: 500, edgeServices: 100,

@@ -25,7 +25,7 @@ func TestAnEditIsLoadedOnceTheKernelHasIt(t *testing.T) {
 		}
 	}
 	writingWeb := func(generation dataplane.Generation) dataplane.State {
-		return dataplane.State{Generation: generation, Pending: []plan.ServiceAddress{{Owner: web}}}
+		return dataplane.State{Generation: generation, Pending: []dataplane.Pending{{ServiceAddress: plan.ServiceAddress{Owner: web}}}}
 	}
 
 	edit(web, 10, 1)

@@ -153,7 +153,7 @@ func TestDecide(t *testing.T) {
 			{all(), "Serving"},
 			{all(planned(offer(2, web, mail, pool)), kernel(dataplane.InSync, 2), func(in *Input) {
 				for _, address := range in.Offer.Served {
-					in.Dataplane.Pending = append(in.Dataplane.Pending, plan.ServiceAddress{Address: address})
+					in.Dataplane.Pending = append(in.Dataplane.Pending, dataplane.Pending{ServiceAddress: plan.ServiceAddress{Address: address}})
 				}
 			}), "Serving NotProgrammed Serving"},
 		},

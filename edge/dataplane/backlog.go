@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -29,17 +28,19 @@ type backlog struct {
 	queues  []*queue
 	byOwner map[model.Owner]*queue
 	// uses counts the frontends that wait, or are being written.
-	uses map[plan.ServiceAddress]int
+	uses map[Pending]int
+	// writing has the frontends of the jobs, whose next changes must wait.
+	writing map[plan.FrontendKey]Pending
 }
 
 func newBacklog() backlog {
-	return backlog{byOwner: map[model.Owner]*queue{}, uses: map[plan.ServiceAddress]int{}}
+	return backlog{byOwner: map[model.Owner]*queue{}, uses: map[Pending]int{}, writing: map[plan.FrontendKey]Pending{}}
 }
 
 type waiting struct {
 	// frontend is nil for one to remove.
 	frontend *plan.Frontend
-	use      plan.ServiceAddress
+	use      Pending
 	// queued is set if its owner's queue has the key.
 	queued bool
 }
@@ -65,14 +66,14 @@ func useOf(frontend *plan.Frontend) plan.ServiceAddress {
 	return plan.ServiceAddress{Owner: frontend.Owner, Address: frontend.Address}
 }
 
-func (b *backlog) count(use plan.ServiceAddress, by int) {
+func (b *backlog) count(use Pending, by int) {
 	if b.uses[use] += by; b.uses[use] == 0 {
 		delete(b.uses, use)
 	}
 }
 
-// add takes the newest forms of some frontends. Given is what the back end has.
-func (b *backlog) add(changes, given frontends, since time.Time) {
+// add takes the newest forms of some frontends, as changed from a generation on. Given is what the back end has.
+func (b *backlog) add(changes, given frontends, from Generation, since time.Time) {
 	costs := map[model.Owner]int{}
 	for key, frontend := range changes {
 		if old := given[key]; old != frontend {
@@ -87,7 +88,7 @@ func (b *backlog) add(changes, given frontends, since time.Time) {
 		if b.drop(key); old == frontend {
 			continue
 		}
-		use := useOf(cmp.Or(frontend, old))
+		use := Pending{useOf(cmp.Or(frontend, old)), cmp.Or(before.use.From, from)}
 		next := waiting{frontend, use, costs[use.Owner] > SmallCost}
 		switch {
 		case !next.queued:
@@ -118,43 +119,32 @@ func (b *backlog) drop(key plan.FrontendKey) {
 
 func (b *backlog) active() []*queue { return b.queues[:min(maxJobs, len(b.queues))] }
 
-// inJob reports whether a frontend is half written. Its next change must wait.
-func (b *backlog) inJob(key plan.FrontendKey) bool {
-	return slices.ContainsFunc(b.active(), func(q *queue) bool {
-		return q.job != nil && slices.ContainsFunc(q.job.changes, func(c plan.FrontendChange) bool { return c.Key() == key })
-	})
-}
-
-// take moves frontends to given, from the first key on, until they cost the limit. It returns the keys that it has left.
-func (b *backlog) take(keys []plan.FrontendKey, limit int, given frontends) (changes []plan.FrontendChange, left []plan.FrontendKey) {
-	var held []plan.FrontendKey
-	for spent := 0; len(keys) > 0 && spent < limit; keys = keys[1:] {
-		key := keys[0]
-		next, waits := b.changes[key]
-		if !waits {
-			continue
-		} else if b.inJob(key) {
-			held = append(held, key)
-			continue
-		}
-		b.drop(key)
-		change := plan.FrontendChange{Old: given[key], New: next.frontend}
-		if given[key] = change.New; change.New == nil {
-			delete(given, key)
-		}
-		if change.Old != change.New {
-			changes, spent = append(changes, change), spent+change.Cost()
-		}
+// take moves a frontend that waits to given, unless it is half written.
+func (b *backlog) take(key plan.FrontendKey, given frontends) (change plan.FrontendChange, held bool) {
+	next, waits := b.changes[key]
+	if _, writing := b.writing[key]; !waits || writing {
+		return change, waits
+	}
+	b.drop(key)
+	change = plan.FrontendChange{Old: given[key], New: next.frontend}
+	if given[key] = change.New; change.New == nil {
+		delete(given, key)
 	}
 	if len(b.changes) == 0 {
 		b.changes, b.uses = nil, maps.Collect(maps.All(b.uses)) // a map keeps its largest size
 	}
-	return changes, append(keys, held...)
+	return change, false
 }
 
 func (b *backlog) takeSmall(given frontends) (changes []plan.FrontendChange) {
-	if changes, b.small = b.take(b.small, math.MaxInt, given); len(b.small) == 0 {
-		b.small = nil
+	keys := b.small
+	b.small = nil
+	for _, key := range keys {
+		if change, held := b.take(key, given); held {
+			b.small = append(b.small, key)
+		} else if change.Old != change.New {
+			changes = append(changes, change)
+		}
 	}
 	return changes
 }
@@ -166,10 +156,10 @@ func (b *backlog) takeAll(given frontends) (changes []plan.FrontendChange) {
 			changes = append(changes, q.job.changes...)
 		}
 	}
-	b.queues = nil
-	rest, _ := b.take(slices.Collect(maps.Keys(b.changes)), math.MaxInt, given)
+	b.small, b.writing = slices.Collect(maps.Keys(b.changes)), nil
+	changes = append(changes, b.takeSmall(given)...)
 	*b = newBacklog()
-	return append(changes, rest...)
+	return changes
 }
 
 // startJobs returns the new jobs, which have yet to be split.
@@ -179,10 +169,8 @@ func (b *backlog) startJobs(given frontends) (started []*job) {
 		if q.job != nil {
 			continue
 		}
-		var changes []plan.FrontendChange
-		if changes, q.keys = b.take(q.keys, jobCost, given); len(changes) > 0 {
+		if changes := b.takeJob(q, given); len(changes) > 0 {
 			q.job = &job{changes: changes, split: make(chan []Write, 1)}
-			b.countJob(q.job, 1)
 			started = append(started, q.job)
 		} else if len(q.keys) == 0 {
 			delete(b.byOwner, q.owner)
@@ -192,10 +180,19 @@ func (b *backlog) startJobs(given frontends) (started []*job) {
 	return started
 }
 
-func (b *backlog) countJob(j *job, by int) {
-	for _, change := range j.changes {
-		b.count(useOf(cmp.Or(change.New, change.Old)), by)
+func (b *backlog) takeJob(q *queue, given frontends) (changes []plan.FrontendChange) {
+	for spent, unseen := 0, len(q.keys); unseen > 0 && spent < jobCost && len(changes) < SmallCost; unseen-- {
+		key := q.keys[0]
+		q.keys = q.keys[1:]
+		use := b.changes[key].use
+		if change, held := b.take(key, given); held {
+			q.keys = append(q.keys, key)
+		} else if change.Old != change.New {
+			changes, spent, b.writing[key] = append(changes, change), spent+change.Cost(), use
+			b.count(use, 1)
+		}
 	}
+	return changes
 }
 
 // ready returns the first queue whose job has been split, or nil.
@@ -224,7 +221,10 @@ func (b *backlog) pop(q *queue) (write Write, last bool) {
 	write, q.job.writes[0], q.job.writes = q.job.writes[0], nil, q.job.writes[1:]
 	place := len(b.active()) - 1
 	if last = len(q.job.writes) == 0; last {
-		b.countJob(q.job, -1)
+		for _, change := range q.job.changes {
+			b.count(b.writing[change.Key()], -1)
+			delete(b.writing, change.Key())
+		}
 		q.job, place = nil, len(b.queues)-1
 	}
 	b.queues = slices.Insert(slices.DeleteFunc(b.queues, func(other *queue) bool { return other == q }), place, q)
@@ -232,8 +232,8 @@ func (b *backlog) pop(q *queue) (write Write, last bool) {
 }
 
 // pending returns the addresses that the kernel does not have as planned.
-func (b *backlog) pending() []plan.ServiceAddress {
-	return slices.SortedFunc(maps.Keys(b.uses), func(a, b plan.ServiceAddress) int {
-		return cmp.Or(a.Owner.Compare(b.Owner), a.Address.Compare(b.Address))
+func (b *backlog) pending() []Pending {
+	return slices.SortedFunc(maps.Keys(b.uses), func(a, b Pending) int {
+		return cmp.Or(a.Owner.Compare(b.Owner), a.Address.Compare(b.Address), cmp.Compare(a.From, b.From))
 	})
 }

@@ -151,7 +151,7 @@ func (w *ruleWriter) retryRefused(ctx context.Context, now time.Time) {
 		} else {
 			w.setRefused(use, nil, 0)
 			without(w.refused.frontends, wanted)
-			w.backlog.add(wanted, w.given.Frontends, time.Time{})
+			w.backlog.add(wanted, w.given.Frontends, w.latest.Generation, time.Time{})
 		}
 		w.loop.Wake()
 		return

@@ -78,10 +78,11 @@ func (w *ruleWriter) take(now time.Time) {
 	if in.latest.Generation == 0 {
 		return
 	}
+	from := w.latest.Generation + 1
 	in.latest.Since = cmp.Or(w.latest.Since, in.latest.Since)
 	w.latest, w.host = in.latest, cmp.Or(in.host, w.host)
 	w.refused.holdBack(in.frontends)
-	w.backlog.add(in.frontends, w.given.Frontends, w.latest.Since)
+	w.backlog.add(in.frontends, w.given.Frontends, from, w.latest.Since)
 }
 
 // without removes from old the keys that newer has.

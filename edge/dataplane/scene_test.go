@@ -228,7 +228,7 @@ func (s *stackScene) expect(wait time.Duration, health dataplane.Health, generat
 
 func (s *stackScene) expectPending(state dataplane.State, names ...string) {
 	s.t.Helper()
-	if !slices.EqualFunc(state.Pending, names, func(use plan.ServiceAddress, name string) bool { return use.Owner.Name == name }) {
+	if !slices.EqualFunc(state.Pending, names, func(use dataplane.Pending, name string) bool { return use.Owner.Name == name }) {
 		s.t.Errorf("%v are pending, want %v", state.Pending, names)
 	}
 }

@@ -112,6 +112,26 @@ func TestLargeServicesTakeTurns(t *testing.T) {
 	})
 }
 
+// Or a new service whose pods keep changing would never be announced.
+func TestAnUpdateIsWrittenThoughNewerOnesKeepComing(t *testing.T) {
+	withStack(t, func(s *stackScene) {
+		s.with(func() { s.writeTime = 100 * time.Millisecond })
+		all := func(plan.ServiceAddress) bool { return true }
+		for round := range 60 {
+			s.set("large", 20, 5000)
+			time.Sleep(time.Second / 2)
+			var written int
+			s.with(func() { written = len(s.rules) - 1 })
+			if has := s.stack.State().Has(2, all); has && written < 20 || !has && round == 59 {
+				t.Fatalf("after %d updates, with %d of 20 ports written, it has the first: %t", round+1, written, has)
+			}
+		}
+		if s.stack.State().Has(s.generation, all) {
+			t.Error("it has the last update at once")
+		}
+	})
+}
+
 func TestAServiceWhoseSliceFailedStaysPending(t *testing.T) {
 	withStack(t, func(s *stackScene) {
 		s.with(func() { s.writeTime = time.Second })

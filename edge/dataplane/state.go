@@ -37,14 +37,20 @@ type State struct {
 	Err error
 	// Generation is the last update that the kernel has, but for the large services in Pending.
 	Generation Generation
-	Pending    []plan.ServiceAddress
+	Pending    []Pending
 	// NotForwarding are the families in which the node's IP forwarding is off.
 	NotForwarding []model.Family
 }
 
+// Pending is a service address of which the kernel lacks a change. It has all that came before From.
+type Pending struct {
+	plan.ServiceAddress
+	From Generation
+}
+
 // Has reports whether the kernel has an update's rules for the service addresses that match.
 func (s State) Has(generation Generation, match func(plan.ServiceAddress) bool) bool {
-	return s.Generation >= generation && !slices.ContainsFunc(s.Pending, match)
+	return s.Generation >= generation && !slices.ContainsFunc(s.Pending, func(p Pending) bool { return p.From <= generation && match(p.ServiceAddress) })
 }
 
 // Facts are what the Stack has learnt of the node, which a plan must allow for. They are never changed once returned.

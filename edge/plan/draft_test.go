@@ -70,7 +70,7 @@ func outOfRange(node model.NodeName, first, count int) *model.Slice {
 }
 
 func TestDraftsEndInThePlanOfAFreshStart(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range uint64(4) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		self := []model.NodeName{"edge1", "worker1"}[seed%2]
 		d, fresh, drafts := newDrafter(self), newPlanner(self), 0

@@ -63,7 +63,7 @@ func (s announcingScene) setNFT(t *testing.T, node *lab.Host, mode string) {
 	s.WriteFile(t, node.Name+"-nft", mode)
 }
 
-// spoilWrites leaves a chain in edgelb's table, which the agent needs nft to remove.
+// spoilWrites adds a harmless rule to one of edgelb's chains, which the agent needs nft to write again.
 func (s announcingScene) spoilWrites(t *testing.T, node *lab.Host, mode string) {
 	t.Helper()
 	s.setNFT(t, node, mode)
@@ -71,7 +71,7 @@ func (s announcingScene) spoilWrites(t *testing.T, node *lab.Host, mode string) 
 		s.setNFT(t, node, "work")
 		node.AwaitAgent(t)
 	})
-	node.NFT(t, "add chain ip edgelb unused")
+	node.NFT(t, "add rule ip edgelb filter_output counter")
 	if mode == "fail" {
 		s.AwaitCondition(t, "EdgeNode", node.Name, "Ready", metav1.ConditionFalse, "No buffer space")
 		return

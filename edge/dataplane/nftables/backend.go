@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/knftables"
 
 	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/internal/nl"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -252,8 +253,11 @@ func Cleanup() error {
 	} else if err != nil {
 		return err
 	}
+	if err = kernel.deleteTable(unix.NFPROTO_IPV4, scratchTable); nl.Unsupported(err) {
+		err = nil // a kernel without nf_tables has none
+	}
 	for _, protocol := range kernel.ownTables() {
-		err = errors.Join(err, kernel.deleteTable(protocol, TableName), kernel.deleteTable(protocol, scratchTable))
+		err = errors.Join(err, kernel.deleteTable(protocol, TableName))
 	}
 	return errors.Join(err, kernel.close())
 }

@@ -156,3 +156,14 @@ func TestAnInvalidTransactionWritesNothing(t *testing.T) {
 		t.Errorf("got the error %v and the tables %q", err, tables)
 	}
 }
+
+// An agent may be killed between nft and its own next write, before it has any table.
+func TestCleanupRemovesTheScratchTable(t *testing.T) {
+	run(t, "", "nft", "add", "table", "ip", scratchTable)
+
+	err := Cleanup()
+
+	if tables := run(t, "", "nft", "list", "tables"); err != nil || tables != "" {
+		t.Errorf("got the error %v and the tables %q", err, tables)
+	}
+}

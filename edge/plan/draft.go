@@ -50,7 +50,7 @@ func (p *Planner) backendsOf(owner model.Owner) (names []model.ObjectName) {
 	}
 	if service := p.edgeServices[owner]; service != nil {
 		for _, backend := range service.Backends {
-			if name := (model.ObjectName{Namespace: owner.Namespace, Name: backend.Service}); !slices.Contains(names, name) {
+			if name := backendName(owner, backend); !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}

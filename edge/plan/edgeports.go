@@ -43,8 +43,8 @@ func granted(ports []model.EdgePort, grants []model.PortRange) []model.EdgePort 
 	return kept
 }
 
-func (j *edgeJob) backendName(index int) model.ObjectName {
-	return model.ObjectName{Namespace: j.result.owner.Namespace, Name: j.service.Backends[index].Service}
+func backendName(owner model.Owner, backend model.Backend) model.ObjectName {
+	return model.ObjectName{Namespace: owner.Namespace, Name: backend.Service}
 }
 
 // targetsOf returns the slices that serve a port. A range keeps the port's number, which 0 stands for.
@@ -57,7 +57,7 @@ func (j *edgeJob) targetsOf(port model.EdgePort) []targetPort {
 		return targets
 	}
 	for backend := range j.service.Backends {
-		if found, ok := findPort(j.services[j.backendName(backend)], port); ok {
+		if found, ok := findPort(j.services[backendName(j.result.owner, j.service.Backends[backend])], port); ok {
 			targets = append(targets, j.byName[portName{backend, found.Name, port.Protocol}]...)
 		}
 	}

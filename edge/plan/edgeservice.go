@@ -71,9 +71,9 @@ func (p *Planner) newEdgeJob(result *outcome, service *model.EdgeService, alloca
 		use:    served{owner: result.owner, address: allocation.Address, pool: poolName, mode: service.Mode, ownPodsOnly: service.OwnPodsOnly, stateless: service.Stateless},
 		serves: p.site.edge && pool.Nodes.Matches(p.self().Labels),
 	}
-	for backend := range service.Backends {
-		if name := j.backendName(backend); p.services[name] != nil {
-			j.slices = append(j.slices, p.slicesOf(name, model.FamilyOf(allocation.Address), backend)...)
+	for i, backend := range service.Backends {
+		if name := backendName(result.owner, backend); p.services[name] != nil {
+			j.slices = append(j.slices, p.slicesOf(name, model.FamilyOf(allocation.Address), i)...)
 		}
 	}
 	j.byName = targetPorts(j.slices)

@@ -156,13 +156,13 @@ func (p *Planner) SetEdgeService(owner model.Owner, service *model.EdgeService) 
 	p.hostStale = p.hostStale || slices.ContainsFunc(p.vital.dialled, old.Holds) || slices.ContainsFunc(p.vital.dialled, service.Holds)
 	if old != nil {
 		for _, backend := range old.Backends {
-			name := model.ObjectName{Namespace: owner.Namespace, Name: backend.Service}
+			name := backendName(owner, backend)
 			storeList(p.backendOf, name, slices.DeleteFunc(p.backendOf[name], func(o model.Owner) bool { return o == owner }))
 		}
 	}
 	if service != nil {
 		for _, backend := range service.Backends {
-			name := model.ObjectName{Namespace: owner.Namespace, Name: backend.Service}
+			name := backendName(owner, backend)
 			p.backendOf[name] = append(p.backendOf[name], owner)
 		}
 		if service.Stateless {

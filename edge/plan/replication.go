@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -30,7 +29,7 @@ type Replication struct {
 // OutdatedBy reports whether Planner.Replication may give another answer after a change.
 func (r Replication) OutdatedBy(c Change) bool {
 	return c.Served || c.Topology || len(c.Addresses) > 0 || slices.ContainsFunc(c.Rules.Frontends, func(f FrontendChange) bool {
-		return r.Shared(cmp.Or(f.New, f.Old).Address) &&
+		return r.Shared(f.Key().Address) &&
 			(f.Old == nil || f.New == nil || !slices.Equal(f.Old.Live, f.New.Live) || !slices.Equal(f.Old.Hosted, f.New.Hosted))
 	})
 }

@@ -140,7 +140,7 @@ func newRuleset(rules *plan.Rules, family model.Family) *ruleset {
 	}
 	r.add(r.host)
 	for _, frontend := range rules.Frontends {
-		r.replace(nil, frontend)
+		r.add(r.shareOf(frontend))
 	}
 	r.flush()
 	return r
@@ -158,18 +158,18 @@ func (r *ruleset) apply(rules *plan.Rules, change plan.RulesChange) (*ruleset, e
 		r.add(r.host)
 	}
 	for _, frontend := range change.Frontends {
-		r.replace(frontend.Old, frontend.New)
+		r.remove(r.shareOf(frontend.Old))
+		r.add(r.shareOf(frontend.New))
 	}
 	return r, r.flush()
 }
 
-func (r *ruleset) replace(old, now *plan.Frontend) {
-	if old != nil && model.FamilyOf(old.Address) == r.scope.family {
-		r.remove(frontendShare(old, r.scope))
+// shareOf is empty for no frontend, and for one of the other family.
+func (r *ruleset) shareOf(frontend *plan.Frontend) *share {
+	if frontend == nil || model.FamilyOf(frontend.Address) != r.scope.family {
+		return &share{}
 	}
-	if now != nil && model.FamilyOf(now.Address) == r.scope.family {
-		r.add(frontendShare(now, r.scope))
-	}
+	return frontendShare(frontend, r.scope)
 }
 
 func (r *ruleset) add(s *share) {

@@ -60,13 +60,6 @@ func (r *ruleset) split(changes []plan.FrontendChange) []func() {
 	return slices.Concat(inOrder(added, r.add), switches, inOrder(gone, r.remove))
 }
 
-func (r *ruleset) shareOf(frontend *plan.Frontend) *share {
-	if frontend == nil {
-		return &share{}
-	}
-	return frontendShare(frontend, r.scope)
-}
-
 // inOrder keeps the leaves of a chain together, so that it is rewritten once.
 func inOrder(leaves []leaf, edit func(*share)) (edits []func()) {
 	slices.SortFunc(leaves, func(a, b leaf) int {

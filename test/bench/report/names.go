@@ -102,7 +102,7 @@ const (
 	ManyEntries      Shape = "Most entries"
 	EveryFeature     Shape = "Most entries, with affinity, limits and source ranges"
 	PortRanges       Shape = "Most entries, in port ranges"
-	MixedTargets     Shape = "Most entries, with target ports that differ by slice"
+	MixedTargets     Shape = "Most entries, with target ports that differ by EndpointSlice"
 	OnOneNode        Shape = "Most entries, all pods on the node"
 	ManyEndpoints    Shape = "Most endpoints, with health checks"
 	FewPorts         Shape = "Most endpoints, on four ports"

@@ -42,6 +42,21 @@ func (f *failover) step(_ context.Context, now time.Time, _ bool) time.Duration 
 	if view == nil {
 		return 0
 	}
+	in, v := f.observe(view, now)
+	if f.state, v.Decision = advertise.Decide(f.state, in); v.Resync {
+		f.resyncFlows()
+	}
+	if v.Routes != f.routes {
+		f.routes = v.Routes
+		f.announcer.Set(v.Routes)
+	}
+	f.verdict.Store(&v)
+	f.planning.Wake()
+	return 0
+}
+
+// observe returns the input of a decision, and a verdict that lacks only that decision.
+func (f *failover) observe(view *view, now time.Time) (advertise.Input, verdict) {
 	v := verdict{edge: view.offer.Edge, dataplane: f.stack.State(), network: f.announcer.Status(), replication: f.replicationStatus()}
 	in := advertise.Input{
 		Now: now, Self: f.config.Plan.Node, DrainDelay: f.config.DrainDelay, Offer: view.offer, Dataplane: v.dataplane,
@@ -57,16 +72,7 @@ func (f *failover) step(_ context.Context, now time.Time, _ bool) time.Duration 
 			}
 		}
 	}
-	if f.state, v.Decision = advertise.Decide(f.state, in); v.Resync {
-		f.resyncFlows()
-	}
-	if v.Routes != f.routes {
-		f.routes = v.Routes
-		f.announcer.Set(v.Routes)
-	}
-	f.verdict.Store(&v)
-	f.planning.Wake()
-	return 0
+	return in, v
 }
 
 // agentCheck shows that an edge's agent runs, where there is no replication session to show it.

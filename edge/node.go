@@ -157,7 +157,7 @@ func (n *Node) Run(ctx context.Context) error {
 	n.stack.Run(ctx)
 	running.Wait()
 
-	n.announcer.Close()
+	n.announcer.Close(f.covered())
 	if n.replicator != nil {
 		n.replicator.Close()
 	}

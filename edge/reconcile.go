@@ -130,7 +130,7 @@ func (r *reconciler) updateView(change plan.Change) {
 	}
 	if change.Probes {
 		probes := r.cluster.Probes()
-		r.prober.Set(probes)
+		r.prober.Set(probes, r.cluster.ProbeInterval())
 		next.liveness = advertise.Liveness{Probed: len(probes), EndpointNodes: r.cluster.EndpointNodes()}
 	}
 	// Replication waits for the rules of the node's role: a pin has nowhere to go before them.

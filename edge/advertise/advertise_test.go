@@ -295,3 +295,33 @@ func TestIsolated(t *testing.T) {
 		}
 	}
 }
+
+func TestCovered(t *testing.T) {
+	other := func(edit func(*EdgeReport)) func(*Input) {
+		return func(in *Input) {
+			report := in.Edges["z"]
+			edit(&report)
+			in.Edges["z"] = report
+		}
+	}
+	for name, row := range map[string]struct {
+		edit func(*Input)
+		want bool
+	}{
+		"by a live edge":     {func(*Input) {}, true},
+		"but for one prefix": {func(in *Input) { in.Offer = offer(1, web, mail) }, false},
+		"but for one that is unsent": {func(in *Input) {
+			in.Offer, in.Uncarried = offer(1, web, "2001:db8::1/128"), map[string][]model.Family{"": {model.IPv6}}
+		}, true},
+		"by a stopped agent":  {func(in *Input) { in.LiveAgents = nil }, false},
+		"by a silent edge":    {func(in *Input) { in.Liveness.Silent = map[model.NodeName]bool{"z": true} }, false},
+		"by a draining edge":  {other(func(r *EdgeReport) { r.Drain = true }), false},
+		"by an isolated edge": {other(func(r *EdgeReport) { r.Isolated = true }), false},
+	} {
+		in := serving()
+		row.edit(&in)
+		if _, d := Decide(State{}, in); Covered(in, d.Routes) != row.want {
+			t.Errorf("%s: want %t", name, row.want)
+		}
+	}
+}

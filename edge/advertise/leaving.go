@@ -2,6 +2,7 @@ package advertise
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -53,6 +54,23 @@ func covered(in Input, prefix netip.Prefix, own phase) bool {
 		}
 	}
 	return false
+}
+
+// Covered reports whether edges that stay announce all that this one does. The routes may be nil.
+func Covered(in Input, routes *Routes) bool {
+	if routes == nil {
+		return false
+	}
+	in.Edges = maps.Clone(in.Edges)
+	maps.DeleteFunc(in.Edges, func(_ model.NodeName, edge EdgeReport) bool { return edge.Drain })
+	for _, session := range routes.Sessions {
+		if slices.ContainsFunc(session.Routes, func(route model.Route) bool {
+			return !slices.Contains(in.Uncarried[session.Name], model.FamilyOf(route.Prefix.Addr())) && !covered(in, route.Prefix, phaseServing)
+		}) {
+			return false
+		}
+	}
+	return true
 }
 
 type phase uint8

@@ -12,8 +12,10 @@ type Announcer interface {
 	// Set replaces all that is announced. It never blocks.
 	Set(*advertise.Routes)
 	Status() Status
-	// Close is for a planned exit, after which the kernel goes on forwarding.
-	Close()
+	// Close is for a planned exit, after which the kernel goes on forwarding. Covered says that
+	// other edges announce all of it, and is of use only if MayShortenRestart is true.
+	Close(covered bool)
+	MayShortenRestart() bool
 }
 
 // Status is what the network has heard.

@@ -12,13 +12,12 @@ import (
 	"github.com/edgelb/edgelb/edge/model"
 )
 
-// Rounds are hurried while a verdict may be about to change. A node is dead
-// 550 to 800 ms after it falls silent.
+// Rounds are hurried while a verdict may be about to change. A node is dead 2.2 to 3.2 intervals
+// after it falls silent, which is about when BFD at three times that interval tells the router.
 const (
-	calmInterval    = 250 * time.Millisecond
-	hurriedInterval = 100 * time.Millisecond
-	missesToDie     = 4
-	answersToLive   = 3
+	hurriedPercent = 40
+	missesToDie    = 4
+	answersToLive  = 3
 )
 
 // Prober sends echoes that the kernels of other nodes answer, so a node whose
@@ -34,6 +33,8 @@ type Prober struct {
 
 	mu      sync.Mutex
 	targets map[token]*target
+	// interval lies between calm rounds.
+	interval time.Duration
 }
 
 // token is an echo's payload. It names the target, and a stranger cannot guess it.
@@ -103,9 +104,10 @@ func NewProber(log *slog.Logger, changed func()) (*Prober, error) {
 }
 
 // Set replaces the targets. A new one starts alive, unless its node is known to be dead.
-func (p *Prober) Set(probes []model.Probe) {
+func (p *Prober) Set(probes []model.Probe, interval time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.interval = interval
 	known := make(map[model.Probe]token, len(p.targets))
 	for id, t := range p.targets {
 		known[t.Probe] = id
@@ -168,7 +170,7 @@ func (p *Prober) run() {
 		case <-wake:
 		case <-timer.C:
 		}
-		changed, idle, hurried := p.round()
+		changed, idle, hurried, interval := p.round()
 		if changed {
 			p.changed()
 		}
@@ -176,15 +178,15 @@ func (p *Prober) run() {
 		case idle:
 			wake = p.wake
 		case hurried:
-			timer.Reset(hurriedInterval)
+			timer.Reset(interval * hurriedPercent / 100)
 		default:
-			timer.Reset(cadence.Until(time.Now(), calmInterval))
+			timer.Reset(cadence.Until(time.Now(), interval))
 		}
 	}
 }
 
 // round reads the answers that are queued, judges, and sends the next echoes.
-func (p *Prober) round() (changed, idle, hurried bool) {
+func (p *Prober) round() (changed, idle, hurried bool, interval time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.echo.drain(func(id token) {
@@ -210,5 +212,5 @@ func (p *Prober) round() (changed, idle, hurried bool) {
 			p.log.Debug("echo not sent", "node", t.Node, "error", err)
 		}
 	}
-	return changed, len(p.targets) == 0, hurried
+	return changed, len(p.targets) == 0, hurried, p.interval
 }

@@ -108,15 +108,15 @@ func TestProberJudgesByTheKernelsAnswers(t *testing.T) {
 		{Node: "six", Address: netip.MustParseAddr("fe80::2"), Device: "wire"},
 		{Node: "absent", Address: netip.MustParseAddr("192.0.2.3"), Device: "wire"},
 		{Node: "no-device", Address: netip.MustParseAddr("192.0.2.2"), Device: "missing"},
-	})
+	}, model.MaxProbeInterval)
 	awaitDead("absent")
 
 	// A prober that is held up for several deadlines must blame no one for it.
 	p.mu.Lock()
-	time.Sleep(2 * missesToDie * calmInterval)
+	time.Sleep(2 * missesToDie * model.MaxProbeInterval)
 	p.mu.Unlock()
 	for range 10 {
-		if time.Sleep(calmInterval / 3); len(p.Dead()) != 1 {
+		if time.Sleep(model.MaxProbeInterval / 3); len(p.Dead()) != 1 {
 			t.Fatalf("after a pause, dead are %v", p.Dead())
 		}
 	}
@@ -128,6 +128,6 @@ func TestProberJudgesByTheKernelsAnswers(t *testing.T) {
 	link()
 	awaitDead("absent")
 
-	p.Set(nil)
+	p.Set(nil, model.MaxProbeInterval)
 	awaitDead("")
 }

@@ -23,6 +23,12 @@ func (c Check) Period() time.Duration {
 	return c.Interval
 }
 
+// The interval between probes follows the quickest BFD, within these bounds.
+const (
+	MinProbeInterval = 50 * time.Millisecond
+	MaxProbeInterval = 250 * time.Millisecond
+)
+
 // Probe is a node whose kernel should answer an echo sent over one of edgelb's devices.
 type Probe struct {
 	Node NodeName

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 
 	"go4.org/netipx"
 
@@ -277,6 +278,17 @@ func (p *Planner) Probes() []model.Probe {
 		probes = append(probes, probe)
 	}
 	return probes
+}
+
+// ProbeInterval makes replies leave a dead edge about as soon as its router does.
+func (p *Planner) ProbeInterval() time.Duration {
+	interval := model.MaxProbeInterval
+	for _, peer := range p.bgpPeers {
+		if bfd := peer.BFD; bfd != nil {
+			interval = min(interval, bfd.Interval*time.Duration(bfd.Multiplier)/3)
+		}
+	}
+	return max(interval, model.MinProbeInterval)
 }
 
 // EndpointNodes returns the nodes that hold endpoints of this edge's services, in no order.

@@ -71,6 +71,8 @@ type Status struct {
 	Flows, Pins int
 	// Peers are the edges to which this node has a session, sorted. A drain takes it as proof that their agents run.
 	Peers []model.NodeName
+	// Missing are those to which it should have one, and has none.
+	Missing []model.NodeName
 	// LastError is the trouble of the moment, if any.
 	LastError string
 	// Rejected counts connections that proved no key, and PinsDropped reports for which the map had no room.
@@ -90,6 +92,8 @@ type Replicator struct {
 	next   Desired
 	resync bool
 	status Status
+	// retired closes the port.
+	retired bool
 
 	// working is held while the state steps and its actions are done.
 	working     sync.Mutex
@@ -133,6 +137,9 @@ func (r *Replicator) Set(desired Desired) {
 // Resync takes a new full copy, for an edge that was isolated or lost its pins.
 // Synced is false from now until the copy is in.
 func (r *Replicator) Resync() { r.request(func() { r.resync = r.resync || r.next.Edge }) }
+
+// Retire ends the sessions that other nodes have dialled, which tells them that this agent is about to exit.
+func (r *Replicator) Retire() { r.request(func() { r.retired = true }) }
 
 func (r *Replicator) request(change func()) {
 	r.mu.Lock()
@@ -200,7 +207,9 @@ func (r *Replicator) connect(restart bool) {
 		return
 	}
 	d := &r.state.desired
-	desired := transport.Desired{Address: d.Address, Listen: d.Edge, Accept: d.Nodes, Keys: d.Keys}
+	r.mu.Lock()
+	desired := transport.Desired{Address: d.Address, Listen: d.Edge && !r.retired, Accept: d.Nodes, Keys: d.Keys}
+	r.mu.Unlock()
 	if d.Edge || d.Plan.HostsAny() {
 		desired.Dial = d.Edges
 	}
@@ -249,7 +258,8 @@ func (r *Replicator) report(err error) {
 func (r *Replicator) publish() {
 	s, net := r.state, r.transport.Status()
 	status := Status{
-		Lag: net.Lag, Flows: len(s.flows) + len(s.hosted), Pins: len(s.pins), Peers: net.Peers, Rejected: net.Rejected, PinsDropped: r.pinsDropped,
+		Lag: net.Lag, Flows: len(s.flows) + len(s.hosted), Pins: len(s.pins), Peers: net.Peers, Missing: net.Missing,
+		Rejected: net.Rejected, PinsDropped: r.pinsDropped,
 	}
 	if s.watching() && r.kernel.events == nil && len(net.Peers) > 0 {
 		status.Lag += r.kernel.period

@@ -17,9 +17,9 @@ import (
 	"github.com/edgelb/edgelb/test/lab"
 )
 
-func startWithBFD(b *testing.B) *lab.Lab {
+func startWithBFD(b *testing.B, interval time.Duration) *lab.Lab {
 	l := lab.Start(b, lab.Options{NoPeers: true})
-	l.PeerWithBFD(b)
+	l.PeerWithBFDAt(b, interval)
 	l.Pods(b, "web", lab.Placement{"worker1": 2, "worker2": 1})
 	return l
 }
@@ -42,10 +42,15 @@ func reportSeconds(b *testing.B, name string, samples []time.Duration) {
 }
 
 // BenchmarkSilentEdge cuts one of two edges, once an iteration, with BFD at
-// 3 × 300 ms. It reports the longest that any of 200 open connections waited
+// 3 × 100 and 3 × 300 ms. It reports the longest that any of 200 open connections waited
 // for an answer, and how long after the cut a new connection could still fail.
 func BenchmarkSilentEdge(b *testing.B) {
-	l := startWithBFD(b)
+	for _, interval := range []time.Duration{100 * time.Millisecond, 300 * time.Millisecond} {
+		b.Run(interval.String(), func(b *testing.B) { silentEdge(b, startWithBFD(b, interval)) })
+	}
+}
+
+func silentEdge(b *testing.B, l *lab.Lab) {
 	edge := l.Host("edge1")
 	for _, mode := range []string{"DNAT", "Direct"} {
 		address := l.Expose(b, strings.ToLower(mode), "backends: [{service: web}]", "mode: "+mode)
@@ -94,7 +99,7 @@ func lastFailedAttempt(client *lab.Host, to netip.AddrPort, period time.Duration
 // table, beside an edge with 100,000 flows, and times it until the router has its route.
 func BenchmarkJoiningEdge(b *testing.B) {
 	const flows = 100_000
-	l := startWithBFD(b)
+	l := startWithBFD(b, 300*time.Millisecond)
 	address := l.Expose(b, "web").Port(80)
 	source, joiner := l.Host("edge1"), l.Host("edge2")
 	join := func() (time.Duration, float64) {

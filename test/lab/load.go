@@ -101,14 +101,20 @@ func (l Load) AwaitBulk(t T, bytes int) {
 	})
 }
 
-// PeerWithBFD gives every edge, in a lab with NoPeers, sessions to its
-// gateways with BFD at 3 × 300 ms and graceful restart.
+// PeerWithBFD gives every edge, in a lab with NoPeers, sessions to its gateways with graceful
+// restart and BFD at 3 × 300 ms, which holds beside other labs.
 func (l *Lab) PeerWithBFD(t T) {
+	t.Helper()
+	l.PeerWithBFDAt(t, 300*time.Millisecond)
+}
+
+// PeerWithBFDAt is PeerWithBFD with another interval.
+func (l *Lab) PeerWithBFDAt(t T, interval time.Duration) {
 	t.Helper()
 	for _, gateway := range l.Edges()[0].Gateway.All() {
 		l.Apply(t, fmt.Sprintf(`{kind: EdgePeer, metadata: {name: gateway-%d}, spec: {defaultGateway: {ipFamily: %s}, asn: %d, localASN: %d,
-  bfd: {intervalMilliseconds: 300, multiplier: 3}, gracefulRestart: {restartTimeSeconds: 120}}}`,
-			gateway.BitLen(), familyOf(gateway), RouterASN, EdgeASN))
+  bfd: {intervalMilliseconds: %d, multiplier: 3}, gracefulRestart: {restartTimeSeconds: 120}}}`,
+			gateway.BitLen(), familyOf(gateway), RouterASN, EdgeASN, interval.Milliseconds()))
 	}
 }
 

@@ -16,7 +16,7 @@ router id %s;
 protocol device {}
 protocol kernel { ipv4 { export all; }; merge paths on; }
 protocol kernel { ipv6 { export all; }; merge paths on; }
-protocol bfd { interface "*" { interval 300 ms; multiplier 3; passive on; }; }
+protocol bfd { interface "*" { interval 100 ms; multiplier 3; passive on; }; }
 
 filter from_edge {
   if (65535, 0) ~ bgp_community then bgp_local_pref = 0;   # a draining edge is the last choice

@@ -16,8 +16,8 @@ route-map to-edge deny 10
 !
 bfd
  profile edge
-  receive-interval 300
-  transmit-interval 300
+  receive-interval 100
+  transmit-interval 100
   detect-multiplier 3
   passive-mode
 !

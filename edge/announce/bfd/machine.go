@@ -200,16 +200,18 @@ func (m *machine) packet() packet {
 }
 
 // farewell returns the last packet of this process. With a grace time, a
-// session that is up stays so, and the peer's detection time grows to at least
-// that long. Otherwise the session ends with AdminDown.
+// session that is up stays so, and the peer's detection time grows to
+// that, less a millisecond for each interval at most. Otherwise the session ends with AdminDown.
 func (m *machine) farewell(grace time.Duration) packet {
 	if grace == 0 || m.state != Up {
 		m.enter(AdminDown, diagAdminDown)
 		return m.packet()
 	}
 	p := m.packet()
-	p.multiplier = math.MaxUint8
-	p.desiredTx = max(p.desiredTx, (grace/math.MaxUint8).Truncate(time.Millisecond)+time.Millisecond)
+	// The peer multiplies the longer of the two intervals.
+	interval := max(p.desiredTx, m.remote.requiredRx)
+	p.multiplier = max(p.multiplier, uint8(min(grace/interval, math.MaxUint8)))
+	p.desiredTx = max(interval, (grace / time.Duration(p.multiplier)).Truncate(time.Millisecond))
 	p.poll = true
 	return p
 }

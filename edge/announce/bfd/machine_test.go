@@ -270,6 +270,19 @@ func TestSuspendedSession(t *testing.T) {
 			t.Error("the peer missed a failure")
 		}
 	})
+	t.Run("ends on time after a short grace, whichever end is slower", func(t *testing.T) {
+		slow := Timers{Interval: 700 * time.Millisecond, Multiplier: 3}
+		for _, timers := range [][2]Timers{{usual, usual}, {usual, slow}, {slow, usual}} {
+			l := upLink(t, timers[0], timers[1])
+			l.ends[1].receive(l.ends[0].farewell(5*time.Second), l.now)
+			l.ends[0] = nil
+			l.run(4900 * time.Millisecond)
+			l.mustHaveStayedUp(t)
+			if l.run(110 * time.Millisecond); l.ends[1].failures != 1 {
+				t.Errorf("with %v the peer still holds the session", timers)
+			}
+		}
+	})
 	t.Run("fails when nobody returns", func(t *testing.T) {
 		l := suspended(t)
 		if l.run(2 * time.Second); l.ends[1].failures != 1 {

@@ -130,7 +130,7 @@ func TestOwnConnectionsAreNoClash(t *testing.T) {
 	}
 	r.establish(wire.NewCapGracefulRestart(false, false, 120, nil))
 	// The router leaves its end open, so the old agent's socket lingers.
-	r.speaker.Close()
+	r.speaker.Close(false)
 	r.speaker = New(r.speaker.config)
 	r.apply()
 	lingering := r.conn

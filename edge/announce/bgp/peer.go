@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgelb/edgelb/edge/announce/bfd"
@@ -33,6 +34,8 @@ type peer struct {
 	status  reporter
 	ctx     context.Context
 	stop    context.CancelCauseFunc
+	// covered is set before stop, if other edges announce all of the routes.
+	covered atomic.Bool
 
 	configChanged, networkChanged, bfdChanged, routesChanged, otherDialled signal
 
@@ -155,7 +158,7 @@ func (p *peer) run() {
 		}
 		select {
 		case <-p.ctx.Done():
-			p.leave(context.Cause(p.ctx))
+			p.exit(context.Cause(p.ctx))
 			return
 		case <-p.configChanged:
 			p.reconcile()

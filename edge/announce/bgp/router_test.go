@@ -48,7 +48,7 @@ func newScriptedRouter(t *testing.T) *scriptedRouter {
 	t.Cleanup(func() {
 		_ = listener.Close()
 		r.hangUp()
-		r.speaker.Close()
+		r.speaker.Close(false)
 	})
 	return r
 }

@@ -150,11 +150,12 @@ func (s *Speaker) Status() []SessionStatus {
 }
 
 // Close is for a planned exit. Routers that agreed to graceful restart keep the
-// routes for the restart time; the other sessions end with a Cease.
-func (s *Speaker) Close() {
+// routes for the restart time, or briefly if other edges cover them; the other sessions end with a Cease.
+func (s *Speaker) Close(covered bool) {
 	s.mu.Lock()
 	s.closed = true
 	for _, p := range s.peers {
+		p.covered.Store(covered)
 		p.stop(errExiting)
 	}
 	clear(s.peers)

@@ -108,7 +108,7 @@ func TestHoldTimer(t *testing.T) {
 }
 
 func TestHowSessionsEnd(t *testing.T) {
-	exit := func(r *scriptedRouter) { go r.speaker.Close() }
+	exit := func(r *scriptedRouter) { go r.speaker.Close(false) }
 	edit := func(change func(*model.Session)) func(*scriptedRouter) {
 		return func(r *scriptedRouter) { change(&r.session); r.apply() }
 	}

@@ -50,8 +50,8 @@ type Desired struct {
 
 // Status is a transport's state.
 type Status struct {
-	// Peers are the edges with a dialled session, and Unreachable those to which not even TCP connects.
-	Peers, Unreachable []model.NodeName
+	// Peers are the edges with a dialled session, Missing the others, and Unreachable those to which not even TCP connects.
+	Peers, Missing, Unreachable []model.NodeName
 	// Lag is the slowest peer's.
 	Lag time.Duration
 	// Rejected counts connections that came from no node or proved no key.
@@ -146,7 +146,10 @@ func (t *Transport) Status() Status {
 		status.Err = cmp.Or(t.keyErr, status.Err)
 		if s := t.sessions[Link{edge.Name, true}]; s != nil && !s.Closed() {
 			status.Peers, status.Lag = append(status.Peers, edge.Name), max(status.Lag, time.Duration(s.lag.Load()))
-		} else if job := t.tasks[edge.Name]; job != nil {
+			continue
+		}
+		status.Missing = append(status.Missing, edge.Name)
+		if job := t.tasks[edge.Name]; job != nil {
 			status.Err = cmp.Or(status.Err, job.err)
 			if failure, ok := errors.AsType[*net.OpError](job.err); ok && failure.Op == "dial" {
 				status.Unreachable = append(status.Unreachable, edge.Name)

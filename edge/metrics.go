@@ -3,6 +3,7 @@ package edge
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"strconv"
 	"time"
 
@@ -21,9 +22,11 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	serviceConnections = describe("service_connections_total", "New connections to a service on this edge.", "namespace", "name", "kind")
-	servicePackets     = describe("service_packets_total", "Packets of a service through this edge.", "namespace", "name", "kind", "direction")
-	serviceBytes       = describe("service_bytes_total", "Bytes of a service through this edge.", "namespace", "name", "kind", "direction")
+	servicePackets     = describe("service_packets_total", "Packets of a service through this edge, or its Direct replies from this node.", "namespace", "name", "kind", "direction")
+	serviceBytes       = describe("service_bytes_total", "Bytes of a service through this edge, or its Direct replies from this node.", "namespace", "name", "kind", "direction")
 	serviceDrops       = describe("service_limit_drops_total", "Packets dropped by a service's limits on this node.", "namespace", "name", "kind", "limit")
+	serviceDenied      = describe("service_denied_packets_total", "Packets to a service from denied sources, dropped on this node.", "namespace", "name", "kind")
+	serviceOnlyUDP     = describe("service_udp_only", "1 for each service that has only UDP ports, and so need not answer.", "namespace", "name", "kind")
 	serviceEndpoints   = describe("service_ready_endpoints", "Endpoints to which this edge sends a service's new connections.", "namespace", "name", "kind")
 	checkFailing       = describe("health_check_failing", "1 for each endpoint that fails a health check from this node.", "target")
 
@@ -37,11 +40,12 @@ var (
 	conntrackEntries = describe("conntrack_entries", "Entries in the node's conntrack table.")
 	conntrackLimit   = describe("conntrack_limit", "The size of the node's conntrack table.")
 
-	replicationLag    = describe("replication_lag_seconds", "How much later than intended a flow may reach the slowest edge.")
-	replicationFlows  = describe("replication_flows", "Flows that this node copies, judges or pins.")
-	replicationPeers  = describe("replication_peers", "Edges to which this node has a replication session.")
-	replicationDenied = describe("replication_rejected_total", "Connections to the replication port that came from no node's address, or proved no key.")
-	pinsDropped       = describe("replication_pins_dropped_total", "Reports of Direct flows for which this edge's pin map had no room.")
+	replicationLag     = describe("replication_lag_seconds", "How much later than intended a flow may reach the slowest edge.")
+	replicationFlows   = describe("replication_flows", "Flows that this node copies, judges or pins.")
+	replicationPeers   = describe("replication_peers", "Edges to which this node has a replication session.")
+	replicationMissing = describe("replication_peers_missing", "Edges that answer probes, and to which this node should have a replication session but has none.")
+	replicationDenied  = describe("replication_rejected_total", "Connections to the replication port that came from no node's address, or proved no key.")
+	pinsDropped        = describe("replication_pins_dropped_total", "Reports of Direct flows for which this edge's pin map had no room.")
 )
 
 // metrics is a prometheus.Collector. It describes nothing in advance.
@@ -129,6 +133,8 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		s.gauge(replicationLag, replication.Lag.Seconds())
 		s.gauge(replicationFlows, float64(replication.Flows+replication.Pins))
 		s.gauge(replicationPeers, float64(len(replication.Peers)))
+		missing := slices.DeleteFunc(slices.Clone(replication.Missing), func(edge model.NodeName) bool { return slices.Contains(status.Unreachable, edge) })
+		s.gauge(replicationMissing, float64(len(missing)))
 		s.counter(replicationDenied, replication.Rejected)
 		s.counter(pinsDropped, replication.PinsDropped)
 	}
@@ -164,9 +170,17 @@ func (m *metrics) collectServices(s samples) {
 		if t.Announced {
 			s.counter(serviceConnections, t.Connections, labels()...)
 			s.counter(servicePackets, t.PacketsIn, labels("in")...)
-			s.counter(servicePackets, t.PacketsOut, labels("out")...)
 			s.counter(serviceBytes, t.BytesIn, labels("in")...)
+		}
+		if t.Announced || t.Answering {
+			s.counter(servicePackets, t.PacketsOut, labels("out")...)
 			s.counter(serviceBytes, t.BytesOut, labels("out")...)
+		}
+		if t.Announced && t.OnlyUDP {
+			s.flag(serviceOnlyUDP, true, labels()...)
+		}
+		if t.Denying {
+			s.counter(serviceDenied, t.DeniedDrops, labels()...)
 		}
 		if count, known := endpoints[owner]; known {
 			s.gauge(serviceEndpoints, float64(count), labels()...)

@@ -12,6 +12,12 @@ type IPAddress string
 // +kubebuilder:validation:XValidation:rule="isCIDR(self)",message="must be a CIDR, such as 198.51.100.0/24 or 2001:db8::/32"
 type CIDR string
 
+// SourceRange is a CIDR or one address.
+//
+// +kubebuilder:validation:MaxLength=64
+// +kubebuilder:validation:XValidation:rule="isCIDR(self.trim()) || isIP(self.trim())",message="must be a CIDR or an address, such as 198.51.100.0/24 or 2001:db8::66"
+type SourceRange string
+
 // IPFamily is an IP version.
 //
 // +kubebuilder:validation:Enum=IPv4;IPv6

@@ -76,6 +76,12 @@ type EdgeNodeStatus struct {
 	// +optional
 	Version string `json:"version,omitempty"`
 
+	// Features are what the agent can do that the first release cannot.
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	Features []Feature `json:"features,omitempty"`
+
 	// HTTPPort is where the agent serves metrics and health.
 	// +optional
 	HTTPPort int32 `json:"httpPort,omitempty"`
@@ -156,6 +162,19 @@ type EdgeNodeStatus struct {
 	// +optional
 	Fixes Fixes `json:"fixes,omitempty"`
 }
+
+// Feature is something that an agent can do.
+//
+// +kubebuilder:validation:MaxLength=63
+type Feature string
+
+// The features.
+const (
+	// FeatureDeniedSourceRanges says that it enforces those of services and pools.
+	FeatureDeniedSourceRanges Feature = "DeniedSourceRanges"
+	// FeatureQueries says that it answers EdgeQueries, admits probes to its pods, and counts their replies in mode Direct.
+	FeatureQueries Feature = "Queries"
+)
 
 // AgentSettings are the values of an agent's flags of the same names.
 type AgentSettings struct {

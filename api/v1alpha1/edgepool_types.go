@@ -57,6 +57,12 @@ type EdgePoolSpec struct {
 	// +optional
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 
+	// DeniedSourceRanges are served by no service of the pool, and their open connections end. At most 10,000.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=10000
+	// +optional
+	DeniedSourceRanges []SourceRange `json:"deniedSourceRanges,omitempty"`
+
 	// Advertisements say what routers are told. Omitted, host routes go to every peer; empty, nothing
 	// is announced. Where entries overlap, communities add up and the highest localPref wins. At most 16.
 	// +listType=atomic
@@ -65,13 +71,13 @@ type EdgePoolSpec struct {
 	Advertisements []Advertisement `json:"advertisements,omitzero"`
 }
 
-// PoolEntry is a CIDR, two addresses joined by a hyphen, or one address.
+// PoolEntry is a CIDR, two addresses joined by a hyphen, or one address. Spaces around the parts do not count.
 //
-// +kubebuilder:validation:MaxLength=91
-// +kubebuilder:validation:XValidation:rule="self.contains('/') ? isCIDR(self) : self.split('-', 2).all(a, isIP(a))",message="must be a CIDR (203.0.113.0/24), a range (192.0.2.10-192.0.2.20) or an address"
-// +kubebuilder:validation:XValidation:rule="!isCIDR(self) || cidr(self) == cidr(self).masked()",message="a CIDR must start at the first address of its network; write a range to start elsewhere"
-// +kubebuilder:validation:XValidation:rule="!self.matches('^[0-9.]+-.*:|:.*-[0-9.]+$')",message="both ends of a range must be of one IP family"
-// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9]{1,3}[.]){3}[0-9]{1,3}-([0-9]{1,3}[.]){3}[0-9]{1,3}$') || [self.replace('-', '.').split('.', 8)].all(n, (((int(n[4]) - int(n[0])) * 256 + int(n[5]) - int(n[1])) * 256 + int(n[6]) - int(n[2])) * 256 + int(n[7]) - int(n[3]) >= 0)",message="a range must not end before it starts"
+// +kubebuilder:validation:MaxLength=100
+// +kubebuilder:validation:XValidation:rule="self.contains('/') ? isCIDR(self.trim()) : self.split('-', 2).all(a, isIP(a.trim()))",message="must be a CIDR (203.0.113.0/24), a range (192.0.2.10-192.0.2.20) or an address"
+// +kubebuilder:validation:XValidation:rule="!isCIDR(self.trim()) || cidr(self.trim()) == cidr(self.trim()).masked()",message="a CIDR must start at the first address of its network; write a range to start elsewhere"
+// +kubebuilder:validation:XValidation:rule="!self.matches('^[0-9.[:space:]]+-.*:|:.*-[0-9.[:space:]]+$')",message="both ends of a range must be of one IP family"
+// +kubebuilder:validation:XValidation:rule="!self.matches('^[[:space:]]*([0-9]{1,3}[.]){3}[0-9]{1,3}[[:space:]]*-[[:space:]]*([0-9]{1,3}[.]){3}[0-9]{1,3}[[:space:]]*$') || [self.findAll('[0-9]+', 8)].all(n, (((int(n[4]) - int(n[0])) * 256 + int(n[5]) - int(n[1])) * 256 + int(n[6]) - int(n[2])) * 256 + int(n[7]) - int(n[3]) >= 0)",message="a range must not end before it starts"
 type PoolEntry string
 
 // Sharing says which services may share an address of a pool.

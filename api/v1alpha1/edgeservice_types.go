@@ -8,6 +8,9 @@ import (
 // MaxPorts is the most ports, or port ranges, that an EdgeService may have.
 const MaxPorts = 100
 
+// MaxRetiringAddresses is the most old addresses that a service answers on. One more ends the oldest.
+const MaxRetiringAddresses = 8
+
 // EdgeService gives Services an external address that the edge nodes announce and forward.
 //
 // +kubebuilder:object:root=true
@@ -41,6 +44,7 @@ type EdgeService struct {
 // +kubebuilder:validation:XValidation:rule="self.connectionTracking != 'Disabled' || !has(self.ports) || self.ports.all(p, !has(p.endPort))",fieldPath=".ports",message="connectionTracking: Disabled cannot be used with a port range (endPort)"
 // +kubebuilder:validation:XValidation:rule="self.connectionTracking != 'Disabled' || !has(self.limits)",fieldPath=".limits",message="limits count connections, so they cannot be used with connectionTracking: Disabled"
 // +kubebuilder:validation:XValidation:rule="self.connectionTracking != 'Disabled' || !has(self.sessionAffinity)",fieldPath=".sessionAffinity",message="sessionAffinity keeps state, so it cannot be used with connectionTracking: Disabled"
+// +kubebuilder:validation:XValidation:rule="self.connectionTracking != 'Disabled' || !has(self.renumbering) || !has(self.renumbering.overlapSeconds) || self.renumbering.overlapSeconds == 0",fieldPath=".renumbering",message="with connectionTracking: Disabled a pod's port answers for one address only, so addresses cannot overlap"
 // +kubebuilder:validation:XValidation:rule="!has(self.addresses) || !has(self.ipFamilies) || self.addresses.all(a, (a.contains(':') ? 'IPv6' : 'IPv4') in self.ipFamilies)",fieldPath=".addresses",message="each of addresses must be of a family in ipFamilies"
 // +kubebuilder:validation:XValidation:rule="!has(self.healthCheck) || has(self.healthCheck.port) || !has(self.ports) || self.ports.exists(p, p.protocol == 'TCP')",fieldPath=".healthCheck.port",message="healthCheck.port is required when the service has no TCP port"
 type EdgeServiceSpec struct {
@@ -103,6 +107,16 @@ type EdgeServiceSpec struct {
 	// +kubebuilder:validation:MaxItems=256
 	// +optional
 	SourceRanges []CIDR `json:"sourceRanges,omitempty"`
+
+	// DeniedSourceRanges are not served, whatever sourceRanges says, and their open connections end. At most 1,000.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1000
+	// +optional
+	DeniedSourceRanges []SourceRange `json:"deniedSourceRanges,omitempty"`
+
+	// Renumbering says what becomes of an address when the service moves to another.
+	// +optional
+	Renumbering *Renumbering `json:"renumbering,omitempty"`
 
 	// SessionAffinity, if present, sends a client address to the same endpoint each time.
 	// +optional
@@ -221,6 +235,15 @@ const (
 	ConnectionTrackingDisabled ConnectionTracking = "Disabled"
 )
 
+// Renumbering lets DNS follow a change of address.
+type Renumbering struct {
+	// OverlapSeconds is how long a replaced address still answers, 30 days at most. An edit also applies to those that are retiring.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2592000
+	// +optional
+	OverlapSeconds int32 `json:"overlapSeconds,omitempty"`
+}
+
 // SessionAffinity ties a client address to an endpoint.
 type SessionAffinity struct {
 	// TimeoutSeconds is how long after its last new connection a client is remembered.
@@ -308,6 +331,12 @@ type EdgeServiceStatus struct {
 	// +optional
 	Addresses []AllocatedAddress `json:"addresses,omitempty"`
 
+	// RetiringAddresses are those that the service has left, and still answers on.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8
+	// +optional
+	RetiringAddresses []RetiringAddress `json:"retiringAddresses,omitempty"`
+
 	// Ports are those granted to the service on its addresses. Nodes serve no others.
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=100
@@ -354,6 +383,19 @@ type AllocatedAddress struct {
 	// Pool is the EdgePool that contains the address. If none does any longer, it is the last that did.
 	// +optional
 	Pool string `json:"pool,omitempty"`
+}
+
+// RetiringAddress is an address that a service has left.
+type RetiringAddress struct {
+	AllocatedAddress `json:",inline"`
+
+	// Since is when the service left it.
+	// +optional
+	Since metav1.Time `json:"since,omitzero"`
+
+	// Until is when it stops answering.
+	// +required
+	Until metav1.Time `json:"until"`
 }
 
 // GrantedPort is a port, or a range of ports, that a service holds.

@@ -22,7 +22,7 @@ const (
 	// maxValues is above the largest EndpointSlice and EdgeNode.
 	maxValues = 50_000
 	// maxSpecValues is for edgelb's kinds, where the time to validate grows with the square of the errors.
-	maxSpecValues = 5_000
+	maxSpecValues = 12_000
 )
 
 // The limits of a report.

@@ -48,7 +48,7 @@ func TestInputPastALimitIsRefusedBriefly(t *testing.T) {
 		"50,000 unknown keys":        {pool + numbered(50_000, "  k%d: 1\n"), "more than 50000 values"},
 		"10,000 unknown keys":        {pool + numbered(10_000, "  k%d: 1\n"), "more errors in this object"},
 		"40,000 bad entries":         {pool + "  addresses: [" + strings.Repeat("1,", 40_000) + "]", "spec.addresses: Too many: 40000: must have at most 256 items"},
-		"20,000 bad expressions":     {pool + "  nodeSelector: {matchExpressions: [" + strings.Repeat("{},", 20_000) + "]}", "the spec has more than 5000 values"},
+		"20,000 bad expressions":     {pool + "  nodeSelector: {matchExpressions: [" + strings.Repeat("{},", 20_000) + "]}", "the spec has more than 12000 values"},
 		"a long key":                 {pool + "  ? " + strings.Repeat("k", 1<<20) + "\n  : 1", "kkk: unknown field"},
 		"a long name":                {strings.Replace(pool, "name: a", "name: "+strings.Repeat("a", 1<<20), 1), "must be no more than 253"},
 		"one key many times in JSON": {"{" + strings.Repeat(`"a": 1, `, 50_000) + numbered(1000, `"k%d": 1, "k%[1]d": 1, `) + `"a": 1}`, `duplicate field "a"`},

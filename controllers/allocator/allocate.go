@@ -2,6 +2,7 @@ package allocator
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,21 +16,21 @@ import (
 func (a *Allocator) Allocate(request Request) Result {
 	held := a.current(request)
 	result := Result{Grant: Grant{Terms: request.Terms}}
-	for _, family := range slices.Concat(request.Families, request.OptionalFamilies) {
+	for _, family := range request.Families {
 		lease, refusal := a.choose(request, held, family)
 		if refusal == nil {
 			result.Grant.Leases = append(result.Grant.Leases, lease)
 			continue
 		}
 		// An optional family that has an address must not lose it to an edit that fails.
-		if _, had := held.lease(family); had || slices.Contains(request.Families, family) {
+		if _, had := held.lease(family); had || !slices.Contains(request.OptionalFamilies, family) {
 			return a.Keep(request, refusal)
 		}
 		result.Shortfall = refusal
 	}
 	result.Grant.Ports, result.Refusal = a.grantPorts(request, held, result.Grant.Leases)
 	result.Shortfall = cmp.Or(a.warning(result.Grant.Leases), result.Shortfall)
-	return a.hold(request.Owner, result)
+	return a.hold(request, held, result)
 }
 
 // Keep answers a request that cannot be met: the service stays on its
@@ -47,14 +48,19 @@ func (a *Allocator) Keep(request Request, refusal *Refusal) Result {
 		}
 	}
 	kept.Ports, _ = a.grantPorts(request, held, kept.Leases)
-	return a.hold(request.Owner, Result{Grant: kept, Refusal: refusal})
+	return a.hold(request, held, Result{Grant: kept, Refusal: refusal})
 }
 
-func (a *Allocator) hold(owner model.Owner, result Result) Result {
+func (a *Allocator) hold(request Request, before Grant, result Result) Result {
+	owner := request.Owner
+	if a.wantedKeys[owner] = request.SharingKey; request.SharingKey == "" {
+		delete(a.wantedKeys, owner)
+	}
 	if len(result.Grant.Leases) == 0 {
 		result.Grant = Grant{}
 		return result
 	}
+	result.Grant.Retiring = a.retiring(request, before, result.Grant)
 	for _, lease := range result.Grant.Leases {
 		if p := a.poolNamed(lease.Pool); p != nil && len(a.holders[lease.Address]) == 0 {
 			p.last[model.FamilyOf(lease.Address)] = lease.Address
@@ -107,6 +113,10 @@ func (a *Allocator) choose(request Request, held Grant, family model.Family) (Le
 		if refusal == nil || isPinned || refusal.Reason == v1alpha1.ReasonSharingRefused {
 			return lease, refusal
 		}
+		// With a key that leads to no other address, it waits for its neighbours to take that key too.
+		if refusal.Reason == v1alpha1.ReasonAddressTaken && request.SharingKey != "" && !a.keyLeadsAway(request, lease.Address) {
+			return lease, refusal
+		}
 		return a.assign(request, family)
 	}
 	if isPinned {
@@ -132,9 +142,17 @@ func (a *Allocator) mayStay(request Request, held Grant, lease Lease) *Refusal {
 		}
 	}
 	if request.SharingKey != held.SharingKey || request.Pods != held.Pods {
-		return a.mayShare(request, lease.Address, a.poolOf(lease.Address, lease.Pool))
+		return a.mayShare(request, lease.Address, a.poolOf(lease.Address, lease.Pool), true)
 	}
 	return nil
+}
+
+func (a *Allocator) keyLeadsAway(request Request, from netip.Addr) bool {
+	family := model.FamilyOf(from)
+	pools, _ := a.eligible(request, family) // with none it leads nowhere
+	return slices.ContainsFunc(pools, func(p *pool) bool {
+		return slices.ContainsFunc(a.sharedAddresses(request, p, family), func(address netip.Addr) bool { return address != from })
+	})
 }
 
 // claim checks a request for one address that the service does not hold.
@@ -161,7 +179,7 @@ func (a *Allocator) claim(request Request, address netip.Addr, poolName string) 
 	case !p.Namespaces.Matches(request.NamespaceLabels):
 		return Lease{}, poolNotAllowed(request, p)
 	}
-	refusal := cmp.Or(a.mayShare(request, address, p), a.portConflict(request.Owner, address, request.Ports...))
+	refusal := cmp.Or(a.mayShare(request, address, p, false), a.portConflict(request.Owner, address, request.Ports...))
 	return Lease{Address: address, Pool: p.Name}, refusal
 }
 
@@ -183,15 +201,22 @@ func (a *Allocator) assign(request Request, family model.Family) (Lease, *Refusa
 	if refusal != nil {
 		return Lease{}, refusal
 	}
-	names := make([]string, len(pools))
+	names, skipped := make([]string, len(pools)), ""
 	for i, p := range pools {
 		if address, found := a.firstFree(p, family); found {
 			return Lease{Address: address, Pool: p.Name}, nil
 		}
 		names[i] = p.Name
+		// No address is left but those, so this walk is short.
+		for address := range candidates(a.splitOf(p).open[family], netip.Addr{}) {
+			if a.isFree(address) {
+				skipped = fmt.Sprintf(", but for such as %s, which is given only on request or if it is listed by itself", address)
+				break
+			}
+		}
 	}
-	return Lease{}, refuse(v1alpha1.ReasonPoolExhausted, "no %s address is free in EdgePool %s: %s",
-		family, strings.Join(names, ", "), model.Fix("add addresses, or delete a service"))
+	return Lease{}, refuse(v1alpha1.ReasonPoolExhausted, "no %s address is free in EdgePool %s%s: %s",
+		family, strings.Join(names, ", "), skipped, model.Fix("add addresses, or delete a service"))
 }
 
 func (a *Allocator) eligible(request Request, family model.Family) ([]*pool, *Refusal) {
@@ -237,11 +262,21 @@ func (a *Allocator) sharedAddresses(request Request, p *pool, family model.Famil
 	return slices.DeleteFunc(slices.Compact(addresses), func(address netip.Addr) bool { return a.Eviction(address) != nil })
 }
 
-// mayShare checks a request against the other holders of an address, whose pool may be nil.
-func (a *Allocator) mayShare(request Request, address netip.Addr, p *pool) *Refusal {
-	for _, other := range a.neighbours(request.Owner, address) {
+// mayShare checks a request against the other holders of an address, whose pool may be nil. Holds says that the service is one.
+func (a *Allocator) mayShare(request Request, address netip.Addr, p *pool, holds bool) *Refusal {
+	others := a.neighbours(request.Owner, address)
+	inUse := holds || slices.ContainsFunc(others, func(other neighbour) bool { return !other.retiring })
+	for _, other := range others {
+		sameKey := request.SharingKey != "" && (request.SharingKey == other.SharingKey || holds && request.SharingKey == a.wantedKeys[other.owner])
 		switch {
-		case request.SharingKey == "" || request.SharingKey != other.SharingKey:
+		case other.retiring && inUse && !request.Exclusive: // those that stay decide
+		case other.retiring && !sameKey:
+			return refuse(v1alpha1.ReasonAddressTaken, "%s still answers for %s, which has left it: %s", address, other.owner,
+				model.Fix("wait for the end of its renumbering.overlapSeconds, or ask for another address"))
+		case !sameKey && holds && request.SharingKey != "":
+			return refuse(v1alpha1.ReasonAddressTaken, "%s is shared with %s, which has another sharing key: %s", address, other.owner,
+				model.Fix("give it the new key too; to leave the address instead, ask for another, or remove the key"))
+		case !sameKey:
 			return refuse(v1alpha1.ReasonAddressTaken, "%s is held by %s: %s", address, other.owner,
 				model.Fix("ask for another address, or give both one sharing key"))
 		case other.owner.Namespace != request.Owner.Namespace && (p == nil || !p.SharedAcrossNamespaces):

@@ -23,9 +23,11 @@ type Allocator struct {
 	claims  map[model.Owner]claims
 	holders map[netip.Addr][]model.Owner
 	// sharers lists the holders of each sharing key.
-	sharers   map[string][]model.Owner
-	occupants map[netip.Addr][]Occupant
-	occupied  map[Occupant][]netip.Addr
+	sharers map[string][]model.Owner
+	// wantedKeys has the sharing key that each service last asked for, if any.
+	wantedKeys map[model.Owner]string
+	occupants  map[netip.Addr][]Occupant
+	occupied   map[Occupant][]netip.Addr
 	// reserved indexes the reservations.
 	reservations map[Source][]*Reservation
 	reserved     map[netip.Prefix][]*Reservation
@@ -45,6 +47,7 @@ func New() *Allocator {
 		claims:       map[model.Owner]claims{},
 		holders:      map[netip.Addr][]model.Owner{},
 		sharers:      map[string][]model.Owner{},
+		wantedKeys:   map[model.Owner]string{},
 		occupants:    map[netip.Addr][]Occupant{},
 		occupied:     map[Occupant][]netip.Addr{},
 		reservations: map[Source][]*Reservation{},
@@ -58,7 +61,8 @@ func New() *Allocator {
 func (a *Allocator) Restore(owner model.Owner, grant Grant) bool {
 	for _, lease := range grant.Leases {
 		for _, other := range a.neighbours(owner, lease.Address) {
-			if grant.SharingKey == "" || grant.SharingKey != other.SharingKey {
+			// Sharers take a new key one status at a time, so theirs may differ.
+			if !other.retiring && (grant.SharingKey == "" || other.SharingKey == "") {
 				return false
 			}
 		}
@@ -87,7 +91,10 @@ func (a *Allocator) Settle(owner model.Owner, grant Grant) (freed bool) {
 }
 
 // Release frees all that a service holds, and reports whether there was anything.
-func (a *Allocator) Release(owner model.Owner) (freed bool) { return a.Settle(owner, Grant{}) }
+func (a *Allocator) Release(owner model.Owner) (freed bool) {
+	delete(a.wantedKeys, owner)
+	return a.Settle(owner, Grant{})
+}
 
 // Occupy replaces the addresses that an occupant has. It reports whether they
 // changed, and whether it gave up any. A holder of one keeps it.
@@ -130,15 +137,15 @@ func (a *Allocator) HoldersIn(set *netipx.IPSet) []model.Owner {
 func (a *Allocator) setClaims(owner model.Owner, next claims) {
 	for _, grant := range a.claims[owner].all() {
 		remove(a.sharers, grant.SharingKey, owner)
-		for _, lease := range grant.Leases {
-			remove(a.holders, lease.Address, owner)
+		for _, address := range grant.AnswersOn() {
+			remove(a.holders, address, owner)
 		}
 	}
 	delete(a.claims, owner)
 	for _, grant := range next.all() {
-		for _, lease := range grant.Leases {
+		for _, address := range grant.AnswersOn() {
 			a.claims[owner] = next
-			add(a.holders, lease.Address, owner)
+			add(a.holders, address, owner)
 			if grant.SharingKey != "" {
 				add(a.sharers, grant.SharingKey, owner)
 			}
@@ -150,6 +157,8 @@ func (a *Allocator) setClaims(owner model.Owner, next claims) {
 type neighbour struct {
 	owner model.Owner
 	Grant
+	// retiring says that it has left the address, and only keeps its ports there for a while.
+	retiring bool
 }
 
 func (a *Allocator) neighbours(owner model.Owner, address netip.Addr) []neighbour {
@@ -159,8 +168,8 @@ func (a *Allocator) neighbours(owner model.Owner, address netip.Addr) []neighbou
 			continue
 		}
 		for _, grant := range a.claims[other].all() {
-			if grant.has(address) {
-				found = append(found, neighbour{owner: other, Grant: grant})
+			if slices.Contains(grant.AnswersOn(), address) {
+				found = append(found, neighbour{other, grant, !grant.has(address)})
 			}
 		}
 	}

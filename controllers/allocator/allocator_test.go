@@ -20,7 +20,7 @@ func newPool(name, entries string, edits ...func(*Pool)) Pool {
 	if err != nil {
 		panic(err)
 	}
-	p := Pool{Name: name, Addresses: addresses, AutoAssign: true, Namespaces: labels.Everything()}
+	p := Pool{Name: name, Addresses: addresses, Singles: Singles(strings.Fields(entries)), AutoAssign: true, Namespaces: labels.Everything()}
 	for _, edit := range edits {
 		edit(&p)
 	}
@@ -64,7 +64,14 @@ func parseRequest(text string) Request {
 		case "dual":
 			r.Families = append(r.Families, model.IPv6)
 		case "prefer-dual":
-			r.OptionalFamilies = []model.Family{model.IPv6}
+			r.Families, r.OptionalFamilies = append(r.Families, model.IPv6), []model.Family{model.IPv6}
+		case "six-first":
+			slices.Reverse(r.Families)
+		case "overlap":
+			r.Overlap, _ = time.ParseDuration(value)
+		case "at":
+			elapsed, _ := time.ParseDuration(value)
+			r.Now = r.Now.Add(elapsed)
 		case "direct":
 			r.Exclusive = true
 		default:
@@ -81,6 +88,9 @@ func describe(result Result) string {
 	var words []string
 	for _, address := range result.Grant.Addresses() {
 		words = append(words, address.String())
+	}
+	for _, old := range result.Grant.Retiring {
+		words = append(words, "("+old.Address.String()+")")
 	}
 	for _, port := range result.Grant.Ports {
 		if text := FormatPort(port); text != "80/TCP" || len(result.Grant.Ports) > 1 {
@@ -235,9 +245,41 @@ func TestAllocate(t *testing.T) {
 			pools(small), ask("a key=k port=25", "10.0.0.1 25/TCP"), ask("b key=k port=10-20", "10.0.0.1 10-20/TCP"),
 			ask("b key=k port=15-30 port=80", "10.0.0.1 15-20/TCP 80/TCP PortConflict"), ask("a key=k port=25", "10.0.0.1 25/TCP"),
 		},
-		"who changes the key moves": {
+		"who removes the key, or takes that of another address, moves": {
+			pools(small), ask("a key=k", "10.0.0.1"), ask("b key=k port=81", "10.0.0.1 81/TCP"), ask("c key=k port=82", "10.0.0.1 82/TCP"),
+			ask("a", "10.0.0.2"), ask("a key=other", "10.0.0.2"), ask("b key=other port=81", "10.0.0.2 81/TCP"), ask("c port=82", "10.0.0.1 82/TCP"),
+		},
+		"sharers change their key one after the other": {
+			pools(small), ask("a key=k", "10.0.0.1"), ask("b key=k port=81 pin=10.0.0.1", "10.0.0.1 81/TCP"), ask("c key=k port=82", "10.0.0.1 82/TCP"),
+			ask("a key=new", "10.0.0.1 AddressTaken"), ask("b key=new port=81 pin=10.0.0.1", "10.0.0.1 81/TCP AddressTaken"),
+			ask("d key=new port=83 pin=10.0.0.1", "AddressTaken"),
+			ask("c key=new port=82", "10.0.0.1 82/TCP"), ask("a key=new", "10.0.0.1"), ask("b key=new port=81 pin=10.0.0.1", "10.0.0.1 81/TCP"),
+			ask("d key=k port=83 pin=10.0.0.1", "AddressTaken"), ask("d key=new port=83", "10.0.0.1 83/TCP"),
+		},
+		"addresses are in the order of the families": {
+			pools(newPool("p", "10.0.0.1 fd00::1")), ask("a prefer-dual six-first pin=10.0.0.1", "fd00::1 10.0.0.1"),
+		},
+		"an address that is listed by itself is given": {
+			pools(newPool("p", "10.0.0.255/32 10.0.1.0 10.0.2.255-10.0.3.0")), ask("a", "10.0.0.255"), ask("b", "10.0.1.0"), ask("c", "PoolExhausted"),
+		},
+		"a replaced address is kept for the overlap": {
+			pools(small), ask("a overlap=1m", "10.0.0.1"), ask("a overlap=1m pin=10.0.0.2 at=1m", "10.0.0.2 (10.0.0.1)"),
+			ask("b pin=10.0.0.1", "AddressTaken"), ask("b", "10.0.0.3"), ask("c", "PoolExhausted"),
+			ask("a overlap=1m pin=10.0.0.3 at=119s", "10.0.0.2 (10.0.0.1) AddressTaken"), ask("a overlap=1m at=2m", "10.0.0.2"), ask("c", "10.0.0.1"),
+		},
+		"an edit lengthens or ends the overlap, or moves back": {
+			pools(small), ask("a", "10.0.0.1"), ask("a overlap=1m pin=10.0.0.2", "10.0.0.2 (10.0.0.1)"), ask("a overlap=1h at=30m", "10.0.0.2 (10.0.0.1)"),
+			ask("a overlap=1h pin=10.0.0.1 at=30m", "10.0.0.1 (10.0.0.2)"), ask("a at=30m", "10.0.0.1"),
+		},
+		"sharers renumber one after the other, and back": {
 			pools(small), ask("a key=k", "10.0.0.1"), ask("b key=k port=81", "10.0.0.1 81/TCP"),
-			ask("a key=other", "10.0.0.2"), ask("b port=81", "10.0.0.1 81/TCP"),
+			ask("a key=k overlap=1m pin=10.0.0.2", "10.0.0.2 (10.0.0.1)"), ask("b key=k port=80 port=81", "10.0.0.1 81/TCP PortConflict"),
+			ask("b key=k port=81 overlap=1m pin=10.0.0.2", "10.0.0.2 (10.0.0.1) 81/TCP"), ask("a key=k overlap=1m pin=10.0.0.1", "10.0.0.1 (10.0.0.2)"),
+		},
+		"a retiring address gives way to those that stay, and to the cluster": {
+			pools(small), ask("a key=k", "10.0.0.1"), ask("b key=k port=81", "10.0.0.1 81/TCP"),
+			ask("a overlap=1m", "10.0.0.2 (10.0.0.1)"), ask("b key=new port=81", "10.0.0.1 81/TCP"), ask("a overlap=1m port=81", "10.0.0.2 81/TCP"),
+			ask("b overlap=1m port=81 pin=10.0.0.3", "10.0.0.3 (10.0.0.1) 81/TCP"), machine, ask("b overlap=1m port=81", "10.0.0.3 81/TCP"),
 		},
 		"Direct never stays on a shared address": {
 			pools(single), ask("a key=k", "10.0.0.1"), ask("b key=k port=81", "10.0.0.1 81/TCP"),

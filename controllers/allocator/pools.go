@@ -11,6 +11,7 @@ import (
 	"go4.org/netipx"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/edgelb/edgelb/edge/iprange"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
@@ -22,6 +23,8 @@ type Pool struct {
 	Name      string
 	Created   time.Time
 	Addresses *netipx.IPSet
+	// Singles are the addresses that are listed by themselves.
+	Singles []netip.Addr
 	// AutoAssign offers the pool to requests that name neither it nor one of its addresses.
 	AutoAssign bool
 	Priority   int32
@@ -41,6 +44,16 @@ type pool struct {
 	// last is where each family's search resumes. Going round, instead of taking the
 	// lowest address, keeps a search short and lets a freed address rest.
 	last map[model.Family]netip.Addr
+}
+
+// Singles returns the entries of a pool that are one address each.
+func Singles[Text ~string](entries []Text) (singles []netip.Addr) {
+	for _, entry := range entries {
+		if run, err := iprange.Parse(string(entry)); err == nil && run.From() == run.To() {
+			singles = append(singles, run.From())
+		}
+	}
+	return singles
 }
 
 // SetPools replaces the pools. It takes no address from its holder.
@@ -109,12 +122,12 @@ func (a *Allocator) poolOf(address netip.Addr, preferred string) *pool {
 // InPool reports whether any pool contains the address.
 func (a *Allocator) InPool(address netip.Addr) bool { return a.poolOf(address, "") != nil }
 
-// candidates yields each address that may be given unasked, starting after the last one given.
+// candidates yields each address, starting after the last one given.
 func candidates(ranges []netipx.IPRange, resume netip.Addr) iter.Seq[netip.Addr] {
 	return func(yield func(netip.Addr) bool) {
 		walk := func(first, last netip.Addr) bool {
 			for address := first; address.IsValid() && !last.Less(address); address = address.Next() {
-				if !looksLikeNetworkOrBroadcast(address) && !yield(address) {
+				if !yield(address) {
 					return false
 				}
 			}
@@ -220,11 +233,15 @@ func (a *Allocator) Usage(name string) (Usage, bool) {
 
 func (a *Allocator) firstFree(p *pool, family model.Family) (netip.Addr, bool) {
 	for address := range candidates(a.splitOf(p).open[family], p.last[family]) {
-		if len(a.holders[address]) == 0 && len(a.occupants[address]) == 0 {
+		if a.isFree(address) && (!looksLikeNetworkOrBroadcast(address) || slices.Contains(p.Singles, address)) {
 			return address, true
 		}
 	}
 	return netip.Addr{}, false
+}
+
+func (a *Allocator) isFree(address netip.Addr) bool {
+	return len(a.holders[address]) == 0 && len(a.occupants[address]) == 0
 }
 
 // size returns the number of addresses in a set, up to MaxCount.

@@ -32,6 +32,7 @@ func (w *world) edit(i int) {
 		pick(w, "", "key=a ", "key=a ", "key=b ", "direct "),
 		pick(w, "", "", "", "pool=p ", "pool=q "),
 		pick(w, "", "", "", "pin=10.0.0.1 ", "pin=10.0.0.4 "),
+		pick(w, "", "", "overlap=1m "),
 		pick(w, "", "", "dual", "prefer-dual"))
 }
 
@@ -51,6 +52,7 @@ func (w *world) reconcile(i int, fate string) Result {
 	}
 	result := w.allocator.Allocate(request)
 	if fate == "answered" || fate == "unanswered" {
+		w.checkNewcomer(i, result.Grant)
 		w.statuses[i], w.versions[i] = result.Grant, append(w.versions[i], result.Grant)
 	}
 	if fate == "answered" {
@@ -69,14 +71,25 @@ func (w *world) restart() {
 	}
 }
 
+// checkNewcomer allows a service onto an address only with the key of all that hold it.
+func (w *world) checkNewcomer(i int, grant Grant) {
+	for _, address := range grant.Addresses() {
+		for k, other := range w.statuses {
+			if k != i && other.has(address) && !w.statuses[i].has(address) && (grant.SharingKey == "" || grant.SharingKey != other.SharingKey) {
+				w.Fatalf("%v joins %v with no common key", grant, other)
+			}
+		}
+	}
+}
+
 func (w *world) checkNothingIsGivenTwice() {
 	for i, a := range w.statuses {
 		for _, b := range w.statuses[:i] {
-			if !slices.ContainsFunc(a.Addresses(), b.has) {
+			if !slices.ContainsFunc(a.AnswersOn(), func(address netip.Addr) bool { return slices.Contains(b.AnswersOn(), address) }) {
 				continue
 			}
-			if a.SharingKey == "" || a.SharingKey != b.SharingKey {
-				w.Fatalf("one address, no common key: %v and %v", a, b)
+			if slices.ContainsFunc(a.Addresses(), b.has) && (a.SharingKey == "" || b.SharingKey == "") {
+				w.Fatalf("one address, and no key: %v and %v", a, b)
 			}
 			for _, ours := range a.Ports {
 				for _, theirs := range b.Ports {
@@ -122,7 +135,7 @@ func TestNoAddressIsGivenTwiceOrTakenAway(t *testing.T) {
 			for i := range w.specs {
 				w.allocator.Release(w.request(i).Owner)
 			}
-			if a := w.allocator; len(a.claims)+len(a.holders)+len(a.sharers) != 0 {
+			if a := w.allocator; len(a.claims)+len(a.holders)+len(a.sharers)+len(a.wantedKeys) != 0 {
 				t.Errorf("left behind: %v %v %v", a.claims, a.holders, a.sharers)
 			}
 		})

@@ -97,7 +97,7 @@ func (a *Allocator) Eviction(address netip.Addr) *Refusal {
 		return nil
 	}
 	for _, holder := range a.holders[address] {
-		if settled := a.claims[holder].settled; settled.has(address) && r.frontedBy(settled.Ports) {
+		if settled := a.claims[holder].settled; slices.Contains(settled.AnswersOn(), address) && r.frontedBy(settled.Ports) {
 			return nil
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -15,7 +16,7 @@ import (
 type Request struct {
 	Owner           model.Owner
 	NamespaceLabels labels.Set
-	// Families must each get an address. OptionalFamilies get one if they can.
+	// Families get an address each, in this order. Those that are also in OptionalFamilies may go without.
 	Families, OptionalFamilies []model.Family
 	// Addresses pins the address of a family.
 	Addresses []netip.Addr
@@ -29,6 +30,9 @@ type Request struct {
 	// Inherited are addresses that another controller left in that status.
 	// They are adopted or reported, and never replaced unasked.
 	Inherited []netip.Addr
+	// Overlap is how long the service keeps an address that it leaves.
+	Overlap time.Duration
+	Now     time.Time
 }
 
 // Terms are the parts of a request that can make an address move when they change.
@@ -44,8 +48,9 @@ const UnknownPods = "?"
 
 // Grant is what a service holds: each of the ports on each of the addresses.
 type Grant struct {
-	Leases []Lease
-	Ports  []v1alpha1.GrantedPort
+	Leases   []Lease
+	Retiring []Retiring
+	Ports    []v1alpha1.GrantedPort
 	Terms
 }
 
@@ -67,7 +72,16 @@ func (g Grant) Addresses() []netip.Addr {
 
 // Equal reports whether two grants are the same.
 func (g Grant) Equal(other Grant) bool {
-	return g.Terms == other.Terms && slices.Equal(g.Leases, other.Leases) && slices.Equal(g.Ports, other.Ports)
+	return g.Terms == other.Terms && slices.Equal(g.Leases, other.Leases) && slices.Equal(g.Retiring, other.Retiring) && slices.Equal(g.Ports, other.Ports)
+}
+
+// AnswersOn returns the addresses of the leases, and those that are retiring.
+func (g Grant) AnswersOn() []netip.Addr {
+	addresses := g.Addresses()
+	for _, old := range g.Retiring {
+		addresses = append(addresses, old.Address)
+	}
+	return addresses
 }
 
 func (g Grant) has(address netip.Addr) bool {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/loadbalancer"
+	"github.com/edgelb/edgelb/edge/iprange"
 	"github.com/edgelb/edgelb/edge/model"
 )
 
@@ -24,6 +25,7 @@ func EdgeService(service *v1alpha1.EdgeService) *model.EdgeService {
 		Mode:         modes[spec.Mode],
 		OwnPodsOnly:  spec.AnnounceFrom == v1alpha1.AnnounceFromEdgesWithPods,
 		SourceRanges: sourceRanges(&reader{}, "", spec.SourceRanges),
+		Denied:       iprange.Sources(spec.DeniedSourceRanges),
 		Stateless:    spec.ConnectionTracking == v1alpha1.ConnectionTrackingDisabled,
 		HealthCheck:  healthCheck(spec.HealthCheck),
 	}
@@ -34,6 +36,11 @@ func EdgeService(service *v1alpha1.EdgeService) *model.EdgeService {
 	}
 	if len(converted.Addresses) == 0 {
 		return nil
+	}
+	for _, old := range service.Status.RetiringAddresses {
+		if address, ok := unicast(string(old.IP)); ok {
+			converted.Addresses = append(converted.Addresses, model.Allocation{Address: address, Pool: intern(old.Pool), Retiring: true})
+		}
 	}
 	for _, backend := range spec.Backends {
 		converted.Backends = append(converted.Backends, model.Backend{Service: backend.Service, Weight: uint32(ptr.Deref(backend.Weight, 1))})

@@ -23,7 +23,7 @@ const maxPasswordBytes = 80
 // Pool converts an EdgePool.
 func Pool(pool *v1alpha1.EdgePool) *model.Pool {
 	addresses, _ := iprange.ParseSet(pool.Spec.Addresses) // the operator reports a bad entry
-	converted := &model.Pool{Ranges: addresses.Prefixes(), Nodes: selector(pool.Spec.NodeSelector)}
+	converted := &model.Pool{Ranges: addresses.Prefixes(), Nodes: selector(pool.Spec.NodeSelector), Denied: iprange.Sources(pool.Spec.DeniedSourceRanges)}
 	if pool.Spec.Advertisements == nil {
 		converted.Advertisements = []model.Advertisement{{}}
 	}

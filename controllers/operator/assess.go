@@ -25,6 +25,8 @@ type assessment struct {
 	readyEndpoints, announcingEdges                 int32
 	// wanting says that a freed address or port might help.
 	wanting bool
+	// wantsRoutes says that the service has addresses, and that their pools have advertisements.
+	wantsRoutes bool
 }
 
 // firstFault follows the order in which things must come right.
@@ -88,11 +90,16 @@ func (o *operator) assess(t *target, all backends, namespaceLabels labels.Set) a
 	a.programming = o.fleet.problem(s, true)
 	revision := t.revision(a)
 	delete(o.fleet.awaited, t.owner)
+	a.wantsRoutes = true
 	for _, lease := range a.grant.Leases {
 		p := cmp.Or(o.pools[lease.Pool], noPool)
+		a.wantsRoutes = a.wantsRoutes && len(p.audiences) > 0
 		a.degradations = append(a.degradations, o.outsidePool(lease, a.grant.Pool))
-		a.programming = cmp.Or(a.programming, o.notProgrammed(t, lease, p), o.notLoaded(t, revision, lease.Address))
+		a.programming = cmp.Or(a.programming, o.notDenying(t, p), o.notProgrammed(t, lease, p), o.notLoaded(t, revision, lease.Address))
 		a.announcement = cmp.Or(a.announcement, o.notAnnounced(t, lease, p))
+	}
+	for _, old := range a.grant.Retiring {
+		a.programming = cmp.Or(a.programming, o.notDenying(t, cmp.Or(o.pools[old.Pool], noPool)))
 	}
 	a.degradations = append(a.degradations, o.fleet.problem(s, false))
 	for _, edge := range o.fleet.edges {

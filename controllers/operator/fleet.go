@@ -49,6 +49,9 @@ type report struct {
 	// loaded means nothing unless listsRevisions is set. failing says that the agent cannot write to its kernel.
 	loaded                           model.Revisions
 	listsRevisions, failing, drained bool
+	// reported is false until the agent has written a status.
+	reported bool
+	features []v1alpha1.Feature
 	// unfit says why the edge as a whole carries no traffic, if that is so.
 	unfit    string
 	problems []v1alpha1.Problem
@@ -188,6 +191,7 @@ func newReport(name string, node *corev1.Node, status *v1alpha1.EdgeNodeStatus) 
 		r.loaded, r.listsRevisions = model.ParseRevisions(*status.Loaded), true
 	}
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
+	r.reported, r.features = ready != nil, status.Features
 	r.failing, r.drained = ready != nil && ready.Status != metav1.ConditionTrue, status.Drain == v1alpha1.DrainDrained
 	switch {
 	case status.CutOff:

@@ -50,8 +50,7 @@ func (o *operator) readGrant(ctx context.Context, service client.ObjectKey) (*v1
 
 func grantedAddresses(grant allocator.Grant) (addresses []v1alpha1.GrantedAddress) {
 	for _, lease := range grant.Leases {
-		allocated := v1alpha1.AllocatedAddress{IP: v1alpha1.IPAddress(lease.Address.String()), Pool: lease.Pool}
-		addresses = append(addresses, v1alpha1.GrantedAddress{AllocatedAddress: allocated, RequestedPool: grant.Pool, SharingKey: grant.SharingKey})
+		addresses = append(addresses, v1alpha1.GrantedAddress{AllocatedAddress: allocatedAddress(lease), RequestedPool: grant.Pool, SharingKey: grant.SharingKey})
 	}
 	return addresses
 }

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -63,8 +64,11 @@ func (o *operator) notLoaded(t *target, revision model.Revision, address netip.A
 
 // wakeLoaded queues the services that an edge's new report may confirm, or put in doubt.
 func (o *operator) wakeLoaded(before, after *report) {
-	if before.failing != after.failing || before.drained != after.drained || before.listsRevisions != after.listsRevisions {
-		o.wakeHolders(nil, after.programmed)
+	if before.reported != after.reported || before.failing != after.failing || before.drained != after.drained ||
+		before.listsRevisions != after.listsRevisions || !slices.Equal(before.features, after.features) {
+		for owner := range o.services {
+			o.serviceQueue.AddAfter(owner, mergeDelay)
+		}
 	}
 	for owner, revision := range o.fleet.awaited {
 		if o.services[owner] == nil {

@@ -95,3 +95,37 @@ func TestARevisionFollowsWhatEdgesLoad(t *testing.T) {
 	service.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
 	differs("its affinity", serviceTarget(service, nil), grant(80, 443))
 }
+
+func TestADenialCountsOnlyIfEveryEdgeEnforcesIt(t *testing.T) {
+	type status = v1alpha1.EdgeNodeStatus
+	released := status{Conditions: []metav1.Condition{{Type: "Ready", Status: metav1.ConditionTrue}}}
+	current, drained := released, released
+	current.Features, drained.Drain = []v1alpha1.Feature{v1alpha1.FeatureDeniedSourceRanges}, v1alpha1.DrainDrained
+	failing := status{Features: current.Features, Conditions: []metav1.Condition{{Type: "Ready", Status: metav1.ConditionFalse}}}
+	for name, row := range map[string]struct {
+		edge              status
+		byService, byPool bool
+		reason            string
+	}{
+		"a current agent":             {current, true, true, ""},
+		"an old one, and no denial":   {released, false, false, ""},
+		"an old one, by the service":  {released, true, false, "Unsupported"},
+		"an old one, by the pool":     {released, false, true, "Unsupported"},
+		"an old one that is drained":  {drained, true, true, ""},
+		"one that has never reported": {status{}, true, true, ""},
+		"one whose writes fail":       {failing, false, true, "ProgrammingFailed"},
+	} {
+		o := &operator{fleet: newFleet()}
+		o.fleet.replace(&report{}, newReport("a", &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{v1alpha1.LabelEdge: "true"}}}, &row.edge))
+		service := &v1alpha1.EdgeService{}
+		if row.byService {
+			service.Spec.DeniedSourceRanges = []v1alpha1.SourceRange{"192.0.2.1"}
+		}
+
+		why := o.notDenying(edgeServiceTarget(service), &pool{nodes: noPool.nodes, denies: row.byPool})
+
+		if (why == nil) != (row.reason == "") || why != nil && why.reason != row.reason {
+			t.Errorf("%s: got %v, want reason %q", name, why, row.reason)
+		}
+	}
+}

@@ -4,6 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // Only the leader reports on the cluster, so that sums over the replicas are right.
@@ -24,11 +26,20 @@ var (
 		Name: "edgelb_services_not_ready",
 		Help: "EdgeServices, and Services of type LoadBalancer, that cannot carry traffic.",
 	})
+	announcingEdges = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "edgelb_service_announcing_edges",
+		Help: "Edges that announce all of a service's addresses.",
+	}, []string{"kind", "namespace", "name"})
 )
+
+func ownerLabels(owner model.Owner) []string {
+	return []string{owner.Kind.String(), owner.Namespace, owner.Name}
+}
 
 func resetMetrics() {
 	leader.Set(0)
 	poolAddresses.Reset()
 	poolAddressesUsed.Reset()
 	servicesNotReady.Set(0)
+	announcingEdges.Reset()
 }

@@ -28,6 +28,8 @@ type pool struct {
 	nodes      labels.Selector
 	audiences  []audience
 	invalid    *fault
+	// denies says that it has deniedSourceRanges.
+	denies bool
 }
 
 // audience is who sends an advertisement to whom.
@@ -67,6 +69,7 @@ func parsePool(object *v1alpha1.EdgePool) *pool {
 			Name:                   object.Name,
 			Created:                object.CreationTimestamp.Time,
 			Addresses:              addresses,
+			Singles:                allocator.Singles(object.Spec.Addresses),
 			AutoAssign:             ptr.Deref(object.Spec.AutoAssign, true),
 			Priority:               object.Spec.Priority,
 			SharedAcrossNamespaces: object.Spec.Sharing == v1alpha1.SharingAnyNamespace,
@@ -74,6 +77,7 @@ func parsePool(object *v1alpha1.EdgePool) *pool {
 		},
 		uid:        object.UID,
 		generation: object.Generation,
+		denies:     len(object.Spec.DeniedSourceRanges) > 0,
 		nodes:      s.parse("spec.nodeSelector", object.Spec.NodeSelector),
 	}
 	if object.Spec.Advertisements == nil {
@@ -97,7 +101,8 @@ func (o *operator) poolChanged(before, after *v1alpha1.EdgePool) {
 		return
 	}
 	var was, is *netipx.IPSet
-	if old := o.pools[name]; old != nil {
+	old := o.pools[name]
+	if old != nil {
 		was = old.Addresses
 	}
 	delete(o.pools, name)
@@ -112,6 +117,9 @@ func (o *operator) poolChanged(before, after *v1alpha1.EdgePool) {
 	o.allocator.SetPools(pools)
 
 	o.wakeWaiting()
+	if now := o.pools[name]; old != nil && now != nil && (old.denies != now.denies || len(old.audiences) != len(now.audiences)) {
+		o.wakeHolders(nil, is)
+	}
 	o.wakeHolders(was, is)
 	o.wakeUnready()
 	o.wakePools()

@@ -3,8 +3,10 @@ package operator
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/controllers/allocator"
@@ -33,6 +35,10 @@ func (t *target) pods(all backends) string {
 	return all.pods(t.owner.Namespace)
 }
 
+func overlap(service *v1alpha1.EdgeService) time.Duration {
+	return time.Duration(ptr.Deref(service.Spec.Renumbering, v1alpha1.Renumbering{}).OverlapSeconds) * time.Second
+}
+
 // request says what the service asks for. A fault says that this cannot be
 // known, and the request then serves only to keep what the service has.
 func (t *target) request(all backends, namespaceLabels labels.Set) (allocator.Request, *fault) {
@@ -45,6 +51,8 @@ func (t *target) request(all backends, namespaceLabels labels.Set) (allocator.Re
 		Exclusive:       spec.Mode == v1alpha1.ModeDirect,
 		Recorded:        t.recorded(),
 		Inherited:       t.inherited,
+		Overlap:         overlap(t.edgeService),
+		Now:             time.Now(),
 	}
 	for _, port := range t.ports(all) {
 		request.Ports = append(request.Ports, v1alpha1.GrantedPort{Protocol: port.Protocol, Port: port.Port, EndPort: port.EndPort})
@@ -103,10 +111,9 @@ func (t *target) setFamilies(request *allocator.Request, first backend) *fault {
 				address, family, first.name, model.Fix("add it to its ipFamilies, or ask for another address"))
 		}
 	}
+	request.Families = families
 	for i, family := range families {
-		if !t.preferredOnly || pinned[family] || (i == 0 && len(pinned) == 0) {
-			request.Families = append(request.Families, family)
-		} else {
+		if t.preferredOnly && !pinned[family] && (i > 0 || len(pinned) > 0) {
 			request.OptionalFamilies = append(request.OptionalFamilies, family)
 		}
 	}

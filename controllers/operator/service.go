@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -95,7 +96,8 @@ func (o *operator) reconcileService(ctx context.Context, owner model.Owner) erro
 		}
 		return err
 	}
-	version, addressesBefore, conditionsBefore := t.object.GetResourceVersion(), t.recorded().Addresses(), slices.Clone(*t.conditions.list)
+	version, before, conditionsBefore := t.object.GetResourceVersion(), t.recorded(), slices.Clone(*t.conditions.list)
+	addressesBefore := before.Addresses()
 
 	o.mu.Lock()
 	if known := o.services[owner]; known != nil && known.overwritten == version {
@@ -106,6 +108,10 @@ func (o *operator) reconcileService(ctx context.Context, owner model.Owner) erro
 	o.track(t, a)
 	settled, evictions := o.allocator.Settled(owner, a.grant), o.evictions(addressesBefore, a.grant)
 	o.mu.Unlock()
+
+	if len(a.grant.Retiring) > 0 {
+		o.serviceQueue.AddAfter(owner, time.Until(a.grant.Retiring[0].Since.Add(overlap(t.edgeService))))
+	}
 
 	// The status also holds the terms in the old form, so it need not wait for an EdgeGrant that cannot be written.
 	stored, grantErr := o.storeGrant(ctx, t, a)
@@ -145,8 +151,23 @@ func (o *operator) reconcileService(ctx context.Context, owner model.Owner) erro
 		o.Logger.Debug("allocated", "service", owner, "addresses", addresses)
 		o.events.Eventf(t.object, nil, corev1.EventTypeNormal, v1alpha1.ConditionAllocated, "Allocate", "holds %s", some(addresses))
 	}
+	if t.cutShort(before, a.grant) {
+		o.events.Eventf(t.object, nil, corev1.EventTypeWarning, v1alpha1.ReasonAddressTaken, "Allocate",
+			"an old address stops answering before renumbering.overlapSeconds is over, because the services that stay on it, or the cluster, need it")
+	}
 	o.recordTransitions(t.object, t.conditions.prefix, conditionsBefore, *t.conditions.list)
 	return grantErr
+}
+
+// cutShort reports whether the service has lost an address that should still answer.
+func (t *target) cutShort(before, after allocator.Grant) bool {
+	period, due := overlap(t.edgeService), before.Addresses()
+	for _, old := range before.Retiring {
+		if time.Until(old.Since.Add(period)) > 0 {
+			due = append(due, old.Address)
+		}
+	}
+	return period > 0 && slices.ContainsFunc(due, func(address netip.Addr) bool { return !slices.Contains(after.AnswersOn(), address) })
 }
 
 // readCurrent returns the service, or nil if it is not ours to serve. It frees
@@ -221,6 +242,11 @@ func (o *operator) track(t *target, a assessment) {
 		o.unready[t.owner] = struct{}{}
 	}
 	servicesNotReady.Set(float64(len(o.unready)))
+	if a.wantsRoutes {
+		announcingEdges.WithLabelValues(ownerLabels(t.owner)...).Set(float64(a.announcingEdges))
+	} else {
+		announcingEdges.DeleteLabelValues(ownerLabels(t.owner)...)
+	}
 }
 
 func (o *operator) forget(owner model.Owner) {
@@ -230,6 +256,7 @@ func (o *operator) forget(owner model.Owner) {
 	delete(o.waiting, owner)
 	delete(o.unready, owner)
 	servicesNotReady.Set(float64(len(o.unready)))
+	announcingEdges.DeleteLabelValues(ownerLabels(owner)...)
 	if o.allocator.Release(owner) {
 		o.wakeWaiting()
 		o.wakePools()

@@ -95,7 +95,16 @@ func (t *target) recorded() allocator.Grant {
 			grant.Leases = append(grant.Leases, allocator.Lease{Address: address, Pool: allocated.Pool})
 		}
 	}
+	for _, old := range status.RetiringAddresses {
+		if address, err := iprange.ParseAddress(string(old.IP)); err == nil {
+			grant.Retiring = append(grant.Retiring, allocator.Retiring{Lease: allocator.Lease{Address: address, Pool: old.Pool}, Since: old.Since.UTC()})
+		}
+	}
 	return grant
+}
+
+func allocatedAddress(lease allocator.Lease) v1alpha1.AllocatedAddress {
+	return v1alpha1.AllocatedAddress{IP: v1alpha1.IPAddress(lease.Address.String()), Pool: lease.Pool}
 }
 
 // record puts an assessment into the object's status, and reports whether that changed it.
@@ -122,11 +131,16 @@ func recordEdgeService(object *v1alpha1.EdgeService, a assessment) {
 	status.ObservedGeneration = object.Generation
 	status.Ports, status.RequestedPool, status.SharingKey = a.grant.Ports, a.grant.Pool, a.grant.SharingKey
 	status.ReadyEndpoints, status.AnnouncingEdges = a.readyEndpoints, a.announcingEdges
-	status.Addresses, status.Fixes = nil, a.fixes()
+	status.Addresses, status.RetiringAddresses, status.Fixes = nil, nil, a.fixes()
 	var addresses, ports []string
 	for _, lease := range a.grant.Leases {
-		status.Addresses = append(status.Addresses, v1alpha1.AllocatedAddress{IP: v1alpha1.IPAddress(lease.Address.String()), Pool: lease.Pool})
+		status.Addresses = append(status.Addresses, allocatedAddress(lease))
 		addresses = append(addresses, lease.Address.String())
+	}
+	for _, old := range a.grant.Retiring {
+		status.RetiringAddresses = append(status.RetiringAddresses, v1alpha1.RetiringAddress{
+			AllocatedAddress: allocatedAddress(old.Lease), Since: metav1.NewTime(old.Since), Until: metav1.NewTime(old.Since.Add(overlap(object))),
+		})
 	}
 	for _, port := range a.grant.Ports {
 		ports = append(ports, allocator.FormatPort(port))

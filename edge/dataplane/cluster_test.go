@@ -8,7 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"go4.org/netipx"
+
 	"github.com/edgelb/edgelb/edge/dataplane/iptables"
+	"github.com/edgelb/edgelb/edge/iprange"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -118,7 +121,7 @@ func (c *cluster) changeNode(n int) {
 
 func (c *cluster) changeRanges() {
 	services := subnets(96, 0)[:c.IntN(3)]
-	pool := orDeleted(c, &model.Pool{Ranges: subnets(200, 0), Advertisements: []model.Advertisement{{Ranges: c.oneIn(2)}}})
+	pool := orDeleted(c, &model.Pool{Ranges: subnets(200, 0), Advertisements: []model.Advertisement{{Ranges: c.oneIn(2)}}, Denied: c.denied()})
 	router := orDeleted(c, &model.BGPPeer{ServiceRanges: orDeleted(c, &model.Advertisement{})})
 	c.set("ranges", func(p *plan.Planner) {
 		p.SetServiceRanges(services)
@@ -141,6 +144,18 @@ func (c *cluster) sourceRanges() (ranges []netip.Prefix) {
 		ranges = append(ranges, subnets(9, c.IntN(4))[c.IntN(2)])
 	}
 	return ranges
+}
+
+// denied has runs that touch, overlap those of other lists, and reach both ends of the address space.
+func (c *cluster) denied() *netipx.IPSet {
+	var entries []string
+	for c.oneIn(2) {
+		entries = append(entries, []string{"0.0.0.0/1", "255.255.255.255", "9.0.0.0/8", "10.0.0.0/8", "::/0", "fd00:9::/32"}[c.IntN(6)])
+		for i := range c.IntN(2) * 70 {
+			entries = append(entries, addresses(9, i, c.IntN(3))[c.IntN(2)].String())
+		}
+	}
+	return iprange.Sources(entries)
 }
 
 func (c *cluster) changeService(n int) {
@@ -176,7 +191,7 @@ func (c *cluster) changeSlice(n int) {
 func (c *cluster) changeEdgeService(n int) {
 	service := &model.EdgeService{
 		Created: time.Unix(int64(c.IntN(3)), 0), Mode: model.Mode(c.IntN(3)), OwnPodsOnly: c.oneIn(5),
-		SourceRanges: c.sourceRanges(), Affinity: c.affinity(),
+		SourceRanges: c.sourceRanges(), Affinity: c.affinity(), Denied: c.denied(),
 	}
 	for _, address := range addresses(200, 0, n)[:1+c.IntN(2)] {
 		service.Addresses = append(service.Addresses, model.Allocation{Address: address})

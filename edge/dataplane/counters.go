@@ -15,12 +15,16 @@ type Counters struct {
 	PacketsIn, BytesIn     uint64
 	PacketsOut, BytesOut   uint64
 	RateDrops, ExcessDrops uint64
+	DeniedDrops            uint64
 }
 
 // Traffic adds up the counters of a service's frontends.
 type Traffic struct {
 	Counters
-	Announced, Limited bool
+	// These say which counters mean anything. Answering is true where a Direct service's replies leave.
+	Announced, Answering, Limited, Denying bool
+	// OnlyUDP says that the service need not answer.
+	OnlyUDP bool
 }
 
 // Traffic waits for the write in progress, but no write waits for it.
@@ -32,7 +36,7 @@ func (s *Stack) Traffic(ctx context.Context) (map[model.Owner]Traffic, error) {
 	}
 	measured := frontends{}
 	for key, frontend := range s.rules.given.Frontends {
-		if frontend.Announced || frontend.Limits != (model.Limits{}) {
+		if frontend.Measured() {
 			measured[key] = frontend
 		}
 	}
@@ -44,7 +48,10 @@ func (s *Stack) Traffic(ctx context.Context) (map[model.Owner]Traffic, error) {
 	traffic := map[model.Owner]Traffic{}
 	for key, c := range counters {
 		if frontend := measured[key]; frontend != nil {
-			t := traffic[frontend.Owner]
+			t, known := traffic[frontend.Owner]
+			t.OnlyUDP = (t.OnlyUDP || !known) && frontend.Protocol == model.UDP
+			t.Answering, t.Denying = t.Answering || frontend.FromEdge != nil, t.Denying || len(frontend.Denied) > 0
+			t.DeniedDrops += c.DeniedDrops
 			t.Announced, t.Limited = t.Announced || frontend.Announced, t.Limited || frontend.Limits != model.Limits{}
 			t.Connections += c.Connections
 			t.PacketsIn, t.BytesIn = t.PacketsIn+c.PacketsIn, t.BytesIn+c.BytesIn

@@ -32,7 +32,7 @@ type Backend interface {
 	Drifted(ctx context.Context) (bool, error)
 	// Lost is asked after a failed write. It reports whether rules that were written, and are still wanted, are gone.
 	Lost(ctx context.Context) (bool, error)
-	// Counters reads those of announced and of limited frontends. It alone may be called beside the others.
+	// Counters reads those of the frontends that are Measured. It alone may be called beside the others.
 	Counters(ctx context.Context, frontends []plan.FrontendKey) (map[plan.FrontendKey]Counters, error)
 	// Close leaves the rules in the kernel.
 	Close() error

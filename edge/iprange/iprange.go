@@ -19,8 +19,9 @@ func ParseAddress(text string) (netip.Addr, error) {
 	return address, nil
 }
 
-// Parse reads a CIDR, a range "first-last" or a single address.
+// Parse reads a CIDR, a range "first-last" or a single address. Spaces around the parts do not count.
 func Parse(text string) (netipx.IPRange, error) {
+	text = strings.TrimSpace(text)
 	if strings.Contains(text, "/") {
 		prefix, err := netip.ParsePrefix(text)
 		if err != nil || prefix.Addr().Is4In6() {
@@ -35,11 +36,11 @@ func Parse(text string) (netipx.IPRange, error) {
 	if !isRange {
 		lastText = firstText
 	}
-	first, err := ParseAddress(firstText)
+	first, err := ParseAddress(strings.TrimSpace(firstText))
 	if err != nil {
 		return netipx.IPRange{}, err
 	}
-	last, err := ParseAddress(lastText)
+	last, err := ParseAddress(strings.TrimSpace(lastText))
 	switch {
 	case err != nil:
 		return netipx.IPRange{}, err
@@ -66,6 +67,34 @@ func ParseSet[Text ~string](entries []Text) (*netipx.IPSet, error) {
 	}
 	set, err := builder.IPSet()
 	return set, errors.Join(append(failures, err)...)
+}
+
+// ParseSource reads a CIDR, whose host bits do not count, or a single address.
+func ParseSource(text string) (netip.Prefix, error) {
+	text = strings.TrimSpace(text)
+	if address, err := ParseAddress(text); err == nil {
+		return netip.PrefixFrom(address, address.BitLen()), nil
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil || prefix.Addr().Is4In6() {
+		return netip.Prefix{}, fmt.Errorf("%.100q is not a CIDR or an IP address", text)
+	}
+	return prefix.Masked(), nil
+}
+
+// Sources reads a list that the API server has checked. It returns nil for an empty one.
+func Sources[Text ~string](entries []Text) *netipx.IPSet {
+	if len(entries) == 0 {
+		return nil
+	}
+	var builder netipx.IPSetBuilder
+	for _, entry := range entries {
+		if prefix, err := ParseSource(string(entry)); err == nil {
+			builder.AddPrefix(prefix)
+		}
+	}
+	set, _ := builder.IPSet() // it fails only for invalid prefixes
+	return set
 }
 
 // Format writes addresses, given in any order, as the fewest sorted entries "address" or "first-last".

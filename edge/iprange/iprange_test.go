@@ -20,12 +20,26 @@ func TestParse(t *testing.T) {
 		"192.0.2.1-":              "not an IP address",
 		"fe80::1%eth0":            "not an IP address",
 		"::ffff:192.0.2.1":        "not an IP address",
-		"192.0.2.1 - 192.0.2.2":   "not an IP address",
+		"192.0.2.1 - 192.0.2.2":   "192.0.2.1-192.0.2.2",
+		" 192.0.2.32/28\t":        "192.0.2.32-192.0.2.47",
+		"192.0. 2.1":              "not an IP address",
 		"192.0.2.1-192.0.2.2-3.4": "not an IP address",
 	} {
 		parsed, err := Parse(text)
 		if err == nil && parsed.String() != want || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%q) = %v, %v; want %s", text, parsed, err, want)
+		}
+	}
+}
+
+func TestParseSource(t *testing.T) {
+	for text, want := range map[string]string{
+		"198.51.100.66": "198.51.100.66/32", " 198.51.100.66/24 ": "198.51.100.0/24", "2001:DB8::1": "2001:db8::1/128", "::/0": "::/0",
+		"::ffff:192.0.2.1": "not a CIDR", "fe80::1%eth0": "not a CIDR", "192.0.2.1-192.0.2.9": "not a CIDR", "": "not a CIDR",
+	} {
+		parsed, err := ParseSource(text)
+		if err == nil && parsed.String() != want || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("ParseSource(%q) = %v, %v; want %s", text, parsed, err, want)
 		}
 	}
 }
@@ -54,6 +68,9 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		if parsed, err := Parse(text); err == nil && !parsed.IsValid() {
 			t.Errorf("%q gave the invalid range %v", text, parsed)
+		}
+		if parsed, err := ParseSource(text); err == nil && (!parsed.IsValid() || parsed != parsed.Masked()) {
+			t.Errorf("%q gave the source %v", text, parsed)
 		}
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"go4.org/netipx"
 )
 
 // Config holds the settings that do not change while the agent runs.
@@ -147,10 +149,12 @@ type EdgeService struct {
 	Mode         Mode
 	OwnPodsOnly  bool
 	SourceRanges []netip.Prefix
-	Affinity     time.Duration
-	HealthCheck  *HealthCheck
-	Limits       Limits
-	Stateless    bool
+	// Denied is nil if no source is.
+	Denied      *netipx.IPSet
+	Affinity    time.Duration
+	HealthCheck *HealthCheck
+	Limits      Limits
+	Stateless   bool
 }
 
 // Holds reports whether the service, which may be nil, has the address.
@@ -162,6 +166,8 @@ func (s *EdgeService) Holds(to netip.AddrPort) bool {
 type Allocation struct {
 	Address netip.Addr
 	Pool    string
+	// Retiring says that the service has moved to another address.
+	Retiring bool
 }
 
 // Backend is a Service in the EdgeService's namespace, and its share of new flows.
@@ -214,6 +220,8 @@ type Pool struct {
 	Ranges         []netip.Prefix
 	Nodes          Selector
 	Advertisements []Advertisement
+	// Denied is nil if no source is.
+	Denied *netipx.IPSet
 }
 
 // Advertisement says how a pool's addresses are announced.

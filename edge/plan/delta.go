@@ -29,7 +29,7 @@ func (p *Planner) Delta(change Change) Delta {
 		delta.Host = new(p.plan.Rules.Host)
 	}
 	if change.Topology {
-		delta.Topology = &Routes{Tunnel: routes.Tunnel, PodRanges: routes.PodRanges, Return: routes.Return}
+		delta.Topology = &Routes{Tunnel: routes.Tunnel, PodRanges: routes.PodRanges, Return: routes.Return, Timestamps: routes.Timestamps}
 	}
 	for _, address := range change.Addresses {
 		delta.Addresses = append(delta.Addresses, AddressRoute{address, routes.Pods[address], routes.Direct[address]})
@@ -45,7 +45,7 @@ func (d Delta) Empty() bool {
 // Apply brings a copy of the routes up to date.
 func (r *Routes) Apply(delta Delta) {
 	if t := delta.Topology; t != nil {
-		r.Tunnel, r.PodRanges, r.Return = t.Tunnel, t.PodRanges, t.Return
+		r.Tunnel, r.PodRanges, r.Return, r.Timestamps = t.Tunnel, t.PodRanges, t.Return, t.Timestamps
 	}
 	for _, route := range delta.Addresses {
 		storeList(r.Direct, route.Address, route.NextHops)

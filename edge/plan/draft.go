@@ -88,6 +88,7 @@ func (p *Planner) draft(owners []model.Owner, stateless bool) {
 		view.nodes, view.pools, view.bgpPeers = maps.Clone(p.nodes), maps.Clone(p.pools), maps.Clone(p.bgpPeers)
 		view.plan = Plan{Rules: Rules{Host: p.plan.Rules.Host}, Routes: Routes{Tunnel: p.plan.Routes.Tunnel, PodRanges: p.plan.Routes.PodRanges}}
 		view.backendOf, view.stale, view.stateless, view.edited, view.drafts, view.claims, view.index = nil, nil, nil, nil, nil, claimTable{}, index{}
+		view.denied = nil
 		view.services, view.slices = map[model.ObjectName]*model.Service{}, map[model.ObjectName][]namedSlice{}
 		view.edgeServices, view.outcomes = map[model.Owner]*model.EdgeService{}, map[model.Owner]*outcome{}
 		for owner, service := range p.edgeServices {

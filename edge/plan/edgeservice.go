@@ -32,8 +32,16 @@ func (p *Planner) planEdgeService(result *outcome, service *model.EdgeService, t
 	var jobs []*edgeJob
 	var total size
 	for _, allocation := range service.Addresses {
+		if allocation.Retiring && service.Stateless {
+			continue // the operator has yet to hear that a pod's port answers for one address only
+		}
 		job := p.newEdgeJob(result, service, allocation)
-		job.taken, total = taken, total.plus(job.size())
+		withIt := total.plus(job.size())
+		if budget := p.overBudget(withIt); budget != "" && allocation.Retiring {
+			result.report(model.ReasonOverBudget, false, "the old address %s does not answer, since with it the service would be over %s", allocation.Address, budget)
+			continue
+		}
+		job.taken, total = taken, withIt
 		if p.hasFamily(result, model.FamilyOf(allocation.Address)) {
 			jobs = append(jobs, job)
 		}
@@ -130,7 +138,7 @@ func (p *Planner) poolOf(allocation model.Allocation) (string, *model.Pool) {
 }
 
 func (j *edgeJob) planAddress() {
-	base := Frontend{FrontendKey: FrontendKey{Address: j.use.address}, Owner: j.result.owner, Exclusive: true, Announced: j.serves, Affinity: j.service.Affinity}
+	base := Frontend{FrontendKey: FrontendKey{Address: j.use.address}, Owner: j.result.owner, Exclusive: true, Announced: j.serves, Affinity: j.service.Affinity, Denied: j.denyLists()}
 	base.Restricted, base.SourceRanges = len(j.service.SourceRanges) > 0, j.allowedSources(base.Address, j.service.SourceRanges)
 	j.checkPorts = j.findCheckPorts()
 	if j.service.Mode != model.ModeMasquerade {
@@ -200,12 +208,11 @@ func (j *edgeJob) planPort(frontend *Frontend, all []candidate) {
 
 	// Traffic from inside the cluster need not cross the edge.
 	frontend.Outside = j.weighted(SourceCluster, usable)
-	switch service.Mode {
-	case model.ModeDNAT:
+	if service.Mode != model.ModeMasquerade {
 		frontend.Hosted = addrPorts(j.local(placed))
-	case model.ModeDirect:
+	}
+	if service.Mode == model.ModeDirect {
 		j.planFromEdge(frontend, healthy, j.local(placed))
-	case model.ModeMasquerade:
 	}
 	if j.serves {
 		frontend.Inside, frontend.Outside = frontend.Outside, nil

@@ -31,7 +31,7 @@ func TestEachNodeGetsItsPartOfAMode(t *testing.T) {
 		{"worker1", model.ModeDNAT, "outside cluster 11.1 11.2 12.1, from edge none, hosted 3, route []"},
 		{"edge1", model.ModeMasquerade, "outside masquerade 11.1 11.2 12.1, from edge none, hosted 0, route []"},
 		{"edge1", model.ModeDirect, "outside none, from edge none, hosted 0, route [{worker1 2} {worker2 1}]"},
-		{"worker1", model.ModeDirect, "outside cluster 11.1 11.2 12.1, from edge keep 11.1 11.2, hosted 0, route []"},
+		{"worker1", model.ModeDirect, "outside cluster 11.1 11.2 12.1, from edge keep 11.1 11.2, hosted 3, route []"},
 	} {
 		p := newPlanner(row.node)
 		setBackend(p, "web", ready("worker1", 1), ready("worker1", 2), pod("worker1", 3, model.NotReady), ready("worker2", 1))

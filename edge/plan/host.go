@@ -26,6 +26,8 @@ type Routes struct {
 	Direct map[netip.Addr][]NextHop
 	// Return says which edge takes the replies of each edge's flows.
 	Return map[model.EdgeID]model.NodeName
+	// Timestamps has conntrack note when each flow begins, on the nodes that list a service's flows.
+	Timestamps bool
 }
 
 // site is what the plan of a plain Service takes from the node.
@@ -92,6 +94,7 @@ func (p *Planner) updateHost(change *Change) {
 		EgressHook:    !p.config.Lacks.EgressHook,
 		Unused:        p.unusedRanges(tunnel),
 		Tunnel:        tunnel,
+		Denied:        p.plan.Rules.Host.Denied,
 	}
 	if len(host.LocalPods) == 0 {
 		host.LocalPods = Disjoint(p.self().PodRanges)
@@ -105,6 +108,20 @@ func (p *Planner) updateHost(change *Change) {
 	routes.Tunnel, routes.PodRanges, routes.Return = tunnel, podRanges, returns
 	change.Served, change.Probes = true, true
 	p.indexNodes()
+}
+
+func (p *Planner) updateTimestamps(change *Change) {
+	if !change.Served {
+		return
+	}
+	wanted := p.site.edge
+	for _, uses := range p.index.served {
+		if wanted = wanted || slices.ContainsFunc(uses, func(s served) bool { return s.mode == model.ModeDirect && s.hosted && !s.stateless }); wanted {
+			break
+		}
+	}
+	change.Topology = change.Topology || wanted != p.plan.Routes.Timestamps
+	p.plan.Routes.Timestamps = wanted
 }
 
 func (p *Planner) indexNodes() {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"go4.org/netipx"
+
 	"github.com/edgelb/edgelb/edge/model"
 )
 
@@ -33,6 +35,8 @@ type Planner struct {
 	refused       map[ServiceAddress]string
 	ipv6Error     string
 	vital         vital
+	denied        map[DenyList]*netipx.IPSet
+	deniedStale   bool
 
 	stale     map[model.Owner]struct{}
 	hostStale bool
@@ -77,7 +81,7 @@ type HealthPort struct {
 // Change names the parts of the Plan that Update altered.
 type Change struct {
 	Rules RulesChange
-	// Topology covers Routes.Tunnel, Routes.PodRanges and Routes.Return.
+	// Topology covers all of Routes but Pods and Direct.
 	Topology bool
 	// Addresses are the keys that changed in Routes.Pods and Routes.Direct.
 	Addresses []netip.Addr
@@ -102,6 +106,7 @@ func New(config model.Config) *Planner {
 		nodes:        map[model.NodeName]*model.Node{},
 		pools:        map[string]*model.Pool{},
 		bgpPeers:     map[string]*model.BGPPeer{},
+		denied:       map[DenyList]*netipx.IPSet{},
 		stale:        map[model.Owner]struct{}{},
 		hostStale:    true,
 		outcomes:     map[model.Owner]*outcome{},
@@ -152,6 +157,7 @@ func (p *Planner) SetEdgeService(owner model.Owner, service *model.EdgeService) 
 		return
 	}
 	p.stale[owner], p.edited[owner] = struct{}{}, true
+	p.setDenied(serviceDenyList(owner), cmp.Or(service, &model.EdgeService{}).Denied)
 	// Those that share such an address depend on the one that has the API server's port.
 	p.hostStale = p.hostStale || slices.ContainsFunc(p.vital.dialled, old.Holds) || slices.ContainsFunc(p.vital.dialled, service.Holds)
 	if old != nil {
@@ -179,6 +185,7 @@ func (p *Planner) SetNode(name model.NodeName, node *model.Node) {
 // SetPool records an EdgePool.
 func (p *Planner) SetPool(name string, pool *model.Pool) {
 	p.hostStale = store(p.pools, name, pool) || p.hostStale
+	p.setDenied(poolDenyList(name), cmp.Or(pool, &model.Pool{}).Denied)
 }
 
 // SetBGPPeer records an EdgePeer.
@@ -245,6 +252,7 @@ func (p *Planner) Update() Change {
 		p.updateHost(&change)
 		all = all || !reflect.DeepEqual(site, p.site) || hadTunnel != (p.plan.Routes.Tunnel != nil)
 	}
+	p.updateDenied(&change)
 	p.advanceDrafts(all, &change)
 	stale := p.stale
 	p.stale = map[model.Owner]struct{}{}
@@ -259,6 +267,7 @@ func (p *Planner) Update() Change {
 	p.planned, p.sharedView = true, nil
 	p.claims.settle(p.plan.Rules.Frontends, &change)
 	p.index.settle(&p.plan.Routes, &change)
+	p.updateTimestamps(&change)
 	return change
 }
 

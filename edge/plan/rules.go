@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"time"
 
+	"go4.org/netipx"
+
 	"github.com/edgelb/edgelb/edge/model"
 )
 
@@ -64,6 +66,8 @@ type Host struct {
 	Unused []netip.Prefix
 	// Tunnel is nil until the node is known and the cluster has an edge.
 	Tunnel *Tunnel
+	// Denied is replaced, never changed. A list that it lacks is empty.
+	Denied map[DenyList]*netipx.IPSet
 }
 
 // Tunnel describes the links between this node and the others.
@@ -157,6 +161,8 @@ type Frontend struct {
 	// be empty. The ranges do not overlap and are of the frontend's family.
 	Restricted   bool
 	SourceRanges []netip.Prefix
+	// Denied names the sources whose packets are dropped, in both directions and in open flows too.
+	Denied []DenyList
 	// Affinity, if not zero, keeps a source on its endpoint for that long.
 	Affinity time.Duration
 	// AffinityGroup is shared by the frontends of one service port.
@@ -169,7 +175,7 @@ type Frontend struct {
 	Stateless bool
 
 	// Hosted are the endpoints on this node, ready or not, that an edge may
-	// send translated flows to. Port 0 stands for the frontend's port range.
+	// send translated flows, or probes, to. Port 0 stands for the frontend's port range.
 	Hosted []netip.AddrPort
 	// HostAddresses, for UDP only, are this node's own addresses that are endpoints. A server
 	// that is bound to all addresses answers from the one that the route prefers.
@@ -180,6 +186,11 @@ type Frontend struct {
 
 // LastPort returns the highest port that the frontend takes.
 func (f *Frontend) LastPort() uint16 { return max(f.Port, f.EndPort) }
+
+// Measured reports whether the node counts any of the frontend's traffic.
+func (f *Frontend) Measured() bool {
+	return f.Announced || f.FromEdge != nil || f.Limits != (model.Limits{}) || len(f.Denied) > 0
+}
 
 // EndpointSets returns those of FromEdge, Inside and Outside that are set.
 func (f *Frontend) EndpointSets() []*EndpointSet {

@@ -20,6 +20,7 @@ import (
 var (
 	chaosTime  = flag.Duration("chaos.time", 15*time.Second, "how long TestChaos makes faults")
 	chaosSeed  = flag.Uint64("chaos.seed", 1, "the seed of TestChaos; 0 picks one")
+	chaosBFD   = flag.Duration("chaos.bfd", 0, "the interval of BFD, with which no node may fail over that has no fault; 0 for the lab's, and no such check")
 	chaosPorts = flag.Int("chaos.ports", 0, "how many source ports the client has, so that it reuses them soon; 0 for the kernel's range")
 )
 
@@ -48,20 +49,25 @@ func TestChaos(t *testing.T) {
 		Nodes:      []string{"edge1", "edge2", "edge3", "worker1", "worker2"},
 		Dataplanes: map[string]string{"worker2": lab.IPTables},
 	}, chaosMix)
+	if *chaosBFD > 0 {
+		s.PeerWithBFDAt(t, *chaosBFD)
+	}
 	if *chaosPorts > 0 {
 		s.Client.Sysctl(t, fmt.Sprintf("net.ipv4.ip_local_port_range=40000 %d", 39999+*chaosPorts), "net.ipv4.tcp_max_tw_buckets=0")
 	}
 	s.hold(t)
 	lasting := s.load
 	var recent []lab.Load
-	var survived, broken int
+	var survived, broken, mistaken int
 	opened := len(lasting.Check(lab.Patience))
 	start := time.Now()
 	defer func() {
-		t.Logf("%d faults survived in %v; %d of %d connections broken; replay with: make chaos CHAOS_SEED=%d",
-			survived, time.Since(start).Round(time.Second), broken, opened, seed)
+		t.Logf("%d faults survived in %v; %d of %d connections broken; %d false failovers; replay with: make chaos CHAOS_SEED=%d",
+			survived, time.Since(start).Round(time.Second), broken, opened, mistaken, seed)
 	}()
 
+	read := map[*lab.Host]int{}
+	s.falseFailovers(s.Nodes(), read)
 	for faults := s.chaosFaults(); time.Since(start) < *chaosTime; {
 		var batch lab.Load
 		for _, service := range s.modes() {
@@ -75,7 +81,7 @@ func TestChaos(t *testing.T) {
 		s.load = slices.Concat(lasting, slices.Concat(recent...))
 		s.awaitReplicated(t)
 
-		count := s.chaosRound(t, random, faults)
+		count, spared := s.chaosRound(t, random, faults)
 
 		replies := s.load.Check(lab.Patience)
 		if broken = len(replies.Failed()); broken > 0 {
@@ -85,7 +91,28 @@ func TestChaos(t *testing.T) {
 		}
 		s.awaitCalm(t)
 		survived += count
+		for _, line := range s.falseFailovers(spared, read) {
+			if mistaken++; *chaosBFD > 0 {
+				t.Errorf("a false failover: %s", line)
+			}
+		}
 	}
+}
+
+// falseFailovers returns the new lines in which a spared node's agent has lost a BGP session, or taken another spared node for dead.
+func (s *failoverScene) falseFailovers(spared []*lab.Host, read map[*lab.Host]int) (found []string) {
+	for _, node := range s.Nodes() {
+		log := node.Agent.Log()
+		for line := range strings.Lines(log[read[node]:]) {
+			blames := func(other *lab.Host) bool { return strings.Contains(line, "node="+other.Name+" alive=false") }
+			lost := strings.Contains(line, "BGP session") && strings.Contains(line, "state=Connecting")
+			if slices.Contains(spared, node) && (lost || slices.ContainsFunc(spared, blames)) {
+				found = append(found, node.Name+": "+line)
+			}
+		}
+		read[node] = len(log)
+	}
+	return found
 }
 
 // logEntries shows what each node knows of the flows from a source.
@@ -95,8 +122,8 @@ func (s *failoverScene) logEntries(t *testing.T, from netip.AddrPort) {
 	}
 }
 
-// chaosRound returns the number of faults that it made and ended.
-func (s *failoverScene) chaosRound(t *testing.T, random *rand.Rand, faults []chaosFault) int {
+// chaosRound returns the number of faults that it made and ended, and the nodes that had none.
+func (s *failoverScene) chaosRound(t *testing.T, random *rand.Rand, faults []chaosFault) (int, []*lab.Host) {
 	var names []string
 	var ends []func()
 	free := s.Nodes()
@@ -120,7 +147,7 @@ func (s *failoverScene) chaosRound(t *testing.T, random *rand.Rand, faults []cha
 	for _, end := range slices.Backward(ends) {
 		end()
 	}
-	return len(names)
+	return len(names), free
 }
 
 // awaitCalm waits until the cluster has got over a round.

@@ -69,7 +69,7 @@ func (s unfitScene) takesChanges(t *testing.T) {
 }
 
 func (s unfitScene) missingModule(t *testing.T) {
-	s.refuse(t, "dup to ip6", "ct count")
+	s.refuse(t, "rule ip6 .*synproxy", "ct count")
 	s.restartEdge(t)
 	defer s.restartEdge(t)
 	defer s.refuse(t)
@@ -79,14 +79,14 @@ func (s unfitScene) missingModule(t *testing.T) {
 	defer s.Delete(t, "EdgeService", "proxied")
 	defer s.Delete(t, "EdgeService", "capped")
 
-	s.AwaitCondition(t, "EdgeService", "proxied", "Programmed", metav1.ConditionFalse, "nft_dup_ipv6")
+	s.AwaitCondition(t, "EdgeService", "proxied", "Programmed", metav1.ConditionFalse, "nft_synproxy")
 	s.AwaitCondition(t, "EdgeService", "capped", "Programmed", metav1.ConditionFalse, "nft_connlimit")
 	proxied := s.Addresses(t, "proxied")
 	awaitOnly(t, s.Lab, lab.Addrs{V4: proxied.V4}, s.pods.Pods()...)
 	turnsAwayTheStranger(t, s.Lab, s.Addresses(t, "capped"), lab.Addrs{V6: proxied.V6})
 	s.takesChanges(t)
 	lab.Eventually(t, "doctor names the modules", func() error {
-		if out, _ := s.Control.Try(lab.Binary(t), "doctor"); !strings.Contains(out, "nft_dup_ipv6") || !strings.Contains(out, "nft_connlimit") {
+		if out, _ := s.Control.Try(lab.Binary(t), "doctor"); !strings.Contains(out, "nft_synproxy") || !strings.Contains(out, "nft_connlimit") {
 			return fmt.Errorf("it says:\n%s", out)
 		}
 		return nil

@@ -26,7 +26,7 @@ var features = []feature{
 
 // TestMissingModules begins without the optional modules and provides them by and by, since few can be unloaded.
 func TestMissingModules(t *testing.T) {
-	leaveOut(t, "nft_synproxy", "nft_dup_ipv6", "nft_connlimit", "nft_limit", "nft_fwd_netdev",
+	leaveOut(t, "nft_synproxy", "nft_connlimit", "nft_limit", "nft_fwd_netdev",
 		"ipt_SYNPROXY", "ip6t_SYNPROXY", "xt_connlimit", "xt_hashlimit", "xt_recent")
 	s := modulesScene{scene: scene{lab.Start(t, lab.Options{Nodes: []string{"edge1", "worker1"}})}}
 	s.pods = s.Pods(t, "web", lab.Placement{"worker1": 1}, lab.DualStack)
@@ -42,13 +42,8 @@ func TestMissingModules(t *testing.T) {
 		step{"doctor names the modules", func(t *testing.T) {
 			s.doctorNames(t, "nft_synproxy", "nft_connlimit", "nft_limit", "nft_fwd_netdev")
 		}},
-		step{"without nft_dup_ipv6 only IPv6 has no SYN proxy", func(t *testing.T) {
-			provide(t, "nft_synproxy")
-			restart(t, s.Edges())
-			s.proxiesOnlyIPv4(t, "nft_dup_ipv6")
-		}},
 		step{"nftables serves them all with the modules", func(t *testing.T) {
-			provide(t, "nft_dup_ipv6", "nft_connlimit", "nft_limit")
+			provide(t, "nft_synproxy", "nft_connlimit", "nft_limit")
 			restart(t, s.Nodes())
 			s.refusesOnly(t, func(feature) string { return "" })
 		}},

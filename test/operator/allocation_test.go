@@ -100,6 +100,32 @@ func (c cluster) testSharing(t *testing.T) {
 	n.holds("range", "10.3.0.1", "10-30/TCP")
 }
 
+func (c cluster) testEdits(t *testing.T) {
+	n := c.tenant(t, "edits", "'10.40.0.1 - 10.40.0.1', ' 10.40.0.255/32', 'fd00:40::1'")
+	for _, pin := range []string{"", "addresses: [10.40.0.1]"} {
+		set := func(name, key string) {
+			n.edgeService(name, "sharingKey: "+key, "ports: [{port: "+name[1:]+"}]", pin)
+		}
+		for _, name := range []string{"p25", "p80"} {
+			set(name, "old")
+			n.await(name, "Allocated", yes, "holds 10.40.0.1")
+		}
+		set("p25", "new")
+		n.await("p25", "Allocated", no, "give it the new key too")
+		set("p80", "new")
+		for _, name := range []string{"p25", "p80"} {
+			n.await(name, "Allocated", yes, "holds 10.40.0.1")
+		}
+		set("p80", "old")
+	}
+
+	n.service("dual", "edgelb.io/addresses: 10.40.0.255", ours+"ports: [{port: 80}], ipFamilyPolicy: PreferDualStack, ipFamilies: [IPv6, IPv4]")
+	n.balances("dual", "fd00:40::1", "10.40.0.255")
+	must(t, c.Kube.Delete(t.Context(), n.balancer("dual")))
+	n.edgeService("alone")
+	n.holds("alone", "10.40.0.255", webPorts)
+}
+
 func (c cluster) testPoolChanges(t *testing.T) {
 	n := c.tenant(t, "changes", "10.4.0.1-10.4.0.2")
 	n.edgeService("web", "pool: changes")

@@ -38,6 +38,7 @@ func TestOperator(t *testing.T) {
 			"validation":                   c.testValidation,
 			"refusals":                     c.testRefusals,
 			"sharing":                      c.testSharing,
+			"edits":                        c.testEdits,
 			"pool changes":                 c.testPoolChanges,
 			"load balancers":               c.testLoadBalancers,
 			"adoption":                     c.testAdoption,

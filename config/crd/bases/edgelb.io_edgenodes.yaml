@@ -230,6 +230,16 @@ spec:
               drainMessage:
                 description: DrainMessage explains drain.
                 type: string
+              features:
+                description: Features are what the agent can do that the first release
+                  cannot.
+                items:
+                  description: Feature is something that an agent can do.
+                  maxLength: 63
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: set
               fixes:
                 additionalProperties:
                   type: string

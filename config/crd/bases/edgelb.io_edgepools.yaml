@@ -68,24 +68,24 @@ spec:
                   single addresses. At most 256.
                 items:
                   description: PoolEntry is a CIDR, two addresses joined by a hyphen,
-                    or one address.
-                  maxLength: 91
+                    or one address. Spaces around the parts do not count.
+                  maxLength: 100
                   type: string
                   x-kubernetes-validations:
                   - message: must be a CIDR (203.0.113.0/24), a range (192.0.2.10-192.0.2.20)
                       or an address
-                    rule: 'self.contains(''/'') ? isCIDR(self) : self.split(''-'',
-                      2).all(a, isIP(a))'
+                    rule: 'self.contains(''/'') ? isCIDR(self.trim()) : self.split(''-'',
+                      2).all(a, isIP(a.trim()))'
                   - message: a CIDR must start at the first address of its network;
                       write a range to start elsewhere
-                    rule: '!isCIDR(self) || cidr(self) == cidr(self).masked()'
+                    rule: '!isCIDR(self.trim()) || cidr(self.trim()) == cidr(self.trim()).masked()'
                   - message: both ends of a range must be of one IP family
-                    rule: '!self.matches(''^[0-9.]+-.*:|:.*-[0-9.]+$'')'
+                    rule: '!self.matches(''^[0-9.[:space:]]+-.*:|:.*-[0-9.[:space:]]+$'')'
                   - message: a range must not end before it starts
-                    rule: '!self.matches(''^([0-9]{1,3}[.]){3}[0-9]{1,3}-([0-9]{1,3}[.]){3}[0-9]{1,3}$'')
-                      || [self.replace(''-'', ''.'').split(''.'', 8)].all(n, (((int(n[4])
-                      - int(n[0])) * 256 + int(n[5]) - int(n[1])) * 256 + int(n[6])
-                      - int(n[2])) * 256 + int(n[7]) - int(n[3]) >= 0)'
+                    rule: '!self.matches(''^[[:space:]]*([0-9]{1,3}[.]){3}[0-9]{1,3}[[:space:]]*-[[:space:]]*([0-9]{1,3}[.]){3}[0-9]{1,3}[[:space:]]*$'')
+                      || [self.findAll(''[0-9]+'', 8)].all(n, (((int(n[4]) - int(n[0]))
+                      * 256 + int(n[5]) - int(n[1])) * 256 + int(n[6]) - int(n[2]))
+                      * 256 + int(n[7]) - int(n[3]) >= 0)'
                 maxItems: 256
                 minItems: 1
                 type: array
@@ -243,6 +243,20 @@ spec:
                 description: AutoAssign offers the pool to services that name neither
                   it nor an address in it.
                 type: boolean
+              deniedSourceRanges:
+                description: DeniedSourceRanges are served by no service of the pool,
+                  and their open connections end. At most 10,000.
+                items:
+                  description: SourceRange is a CIDR or one address.
+                  maxLength: 64
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a CIDR or an address, such as 198.51.100.0/24
+                      or 2001:db8::66
+                    rule: isCIDR(self.trim()) || isIP(self.trim())
+                maxItems: 10000
+                type: array
+                x-kubernetes-list-type: atomic
               namespaceSelector:
                 description: NamespaceSelector chooses the namespaces whose services
                   may take an address.

@@ -18,6 +18,7 @@ type frontendRules struct {
 
 func frontendShare(frontend *plan.Frontend, in scope) *share {
 	f := frontendRules{newShare(), frontend, in, frontendSelector(frontend)}
+	f.denial()
 	f.translation()
 	f.refusal()
 	f.endpoints()
@@ -141,7 +142,7 @@ func (f frontendRules) proxiesSYNs() bool {
 	return f.Limits.SYNProxy && f.Protocol == model.TCP && f.Outside != nil
 }
 
-// synProxy answers SYNs without tracking them. The kernel sends the real SYN
+// synProxy answers SYNs without keeping their entries. The kernel sends the real SYN
 // through OUTPUT, where it is translated like any other.
 func (f frontendRules) synProxy() {
 	if !f.proxiesSYNs() && !f.Limits.SYNProxyIdle {
@@ -151,7 +152,7 @@ func (f frontendRules) synProxy() {
 	if f.Limits.SYNProxyIdle {
 		return
 	}
-	f.leaf(proxiedSYNs.leaf(f.selector, "-j", outsideSYNChain), proxyAnswers.leaf(f.selector, noTrack))
+	f.leaf(proxiedSYNs.leaf(f.selector, "-j", outsideSYNChain))
 	// The kernel's proxy echoes a wrong timestamp in its ACK to the pod. Recent
 	// kernels refuse that, and the connection can stall until the SYN-ACK is resent.
 	f.leaf(proxyACKs.leaf(f.selector, notFromNode, stripTimestamp))

@@ -14,10 +14,11 @@ var (
 	// nodeSources and nodeDestinations leave the tunnel's outer packets untracked.
 	nodeSources      = &treeKind{raw, chainPrefix + "FROM-PEERS", "FP", selector.asSource}
 	nodeDestinations = &treeKind{raw, chainPrefix + "TO-PEERS", "TP", selector.asDestination}
-	// proxiedSYNs leaves SYNs for a SYN proxy untracked.
-	proxiedSYNs = &treeKind{raw, chainPrefix + "SYNS", "SY", selector.asDestination}
-	// proxyAnswers does the same for its SYN-ACKs, which would be invalid.
-	proxyAnswers = &treeKind{raw, chainPrefix + "SYN-ACKS", "SA", selector.asSource}
+	// denied and deniedReplies drop the packets from and to a service's denied sources.
+	denied        = &treeKind{raw, chainPrefix + "DENIED", "DE", selector.asDestination}
+	deniedReplies = &treeKind{mangle, chainPrefix + "DENIED-REPLIES", "DR", selector.asOriginalDestination}
+	// proxiedSYNs leaves SYNs untranslated for a SYN proxy, which takes them before their entries are confirmed.
+	proxiedSYNs = &treeKind{nat, chainPrefix + "SYNS", "SY", selector.asDestination}
 	// admitted marks the flows that may start on edgelb's devices.
 	admitted = &treeKind{mangle, chainPrefix + "ADMITTED", "AD", selector.asDestination}
 	// endpointSources drops what endpoints send that conntrack cannot translate.
@@ -45,7 +46,7 @@ var (
 	nodeTunnelPorts = &treeKind{filter, chainPrefix + "PEER-PORTS", "PP", selector.asDestination}
 
 	treeKinds = []*treeKind{
-		nodeSources, nodeDestinations, proxiedSYNs, proxyAnswers, admitted, endpointSources, hostedSources, directFlows,
+		nodeSources, nodeDestinations, denied, deniedReplies, proxiedSYNs, admitted, endpointSources, hostedSources, directFlows,
 		proxyACKs, insideServices, services, hairpins, unserved, handshakes, limited, measured, nodeTunnelPorts,
 	}
 )
@@ -85,6 +86,7 @@ type hostRules struct {
 
 func hostShare(host *plan.Host, family model.Family) *share {
 	h := hostRules{newShare(), host, family}
+	h.denials()
 	h.tunnel()
 	h.untracking()
 	h.forgetResets()
@@ -93,6 +95,12 @@ func hostShare(host *plan.Host, family model.Family) *share {
 	h.filtering()
 	h.noteResets()
 	return h.share
+}
+
+func (h hostRules) denials() {
+	h.chain(raw, preroutingChain, denied.lookup())
+	h.chain(raw, outputChain, denied.lookup())
+	h.chain(mangle, postroutingChain, rule(reply, deniedReplies.lookup()))
 }
 
 // tunnel lets only other nodes use the tunnel port.
@@ -133,7 +141,7 @@ func (h hostRules) bySource(inside, outside string) []string {
 	return append(rules, inside)
 }
 
-// untracking keeps liveness probes and proxied SYNs out of conntrack.
+// untracking keeps liveness probes out of conntrack.
 func (h hostRules) untracking() {
 	request := rule(h.icmp(), byFamily(h.family, "-m icmp --icmp-type 8", "-m icmp6 --icmpv6-type 128"))
 	answer := rule(h.icmp(), byFamily(h.family, "-m icmp --icmp-type 0", "-m icmp6 --icmpv6-type 129"))
@@ -144,11 +152,6 @@ func (h hostRules) untracking() {
 	h.chain(raw, outputChain, byFamily(h.family,
 		rule(answer, fmt.Sprint("-m length --length ", plan.ProbeLength), nodeDestinations.lookup()),
 		rule(toDevices, answer, noTrack)))
-
-	h.chain(raw, preroutingChain, rule("-p tcp", bareSYN, proxiedSYNs.lookup()))
-	h.chain(raw, outputChain, rule("-p tcp -m tcp --tcp-flags SYN,ACK SYN,ACK", proxyAnswers.lookup()))
-	h.chain(raw, chainPrefix+"NOTRACK", noTrack)
-	h.chain(raw, outsideSYNChain, h.bySource(leave, "-g "+chainPrefix+"NOTRACK")...)
 }
 
 // forgetResets and noteResets are a packet's first and last rule, so no other sees the Reset mark.
@@ -188,6 +191,11 @@ func (h hostRules) marking() {
 	h.chain(mangle, preroutingChain, rule(fromDevices, "-g", h.fromNodeChain()))
 	h.chain(mangle, preroutingChain, both...)
 	h.chain(mangle, outputChain, rule("-p tcp -m tcp ! --tcp-flags SYN SYN", proxyACKs.lookup()))
+	if h.Tunnel.OnEdge() {
+		// The agent marks a probe's socket, and its flow then goes the way of a client's.
+		steer := marks.Owned(marks.Steer())
+		h.chain(mangle, outputChain, rule("-m mark --mark", markValue(steer, steer), "-m conntrack --ctstate NEW", flowMarked(0, marks.All()), ownFlow(marks, marks.Steer())))
+	}
 	h.chain(mangle, outputChain, both...)
 	h.chain(mangle, forwardChain, rule("-p tcp -m conntrack ! --ctstate RELATED,ESTABLISHED,DNAT", handshakes.lookup()))
 	h.chain(mangle, postroutingChain,
@@ -270,7 +278,8 @@ func (h hostRules) fromNodeChain() string {
 func (h hostRules) translation() {
 	marks := h.Marks
 	inside := h.chain(nat, chainPrefix+"IF-INSIDE", h.bySource("-g "+insideServices.root, leave)...)
-	h.chain(nat, preroutingChain, inside, services.lookup())
+	h.chain(nat, outsideSYNChain, h.bySource(leave, "-j ACCEPT")...)
+	h.chain(nat, preroutingChain, inside, rule("-p tcp", bareSYN, proxiedSYNs.lookup()), services.lookup())
 	// A SYN proxy's own SYN has the client's address.
 	h.chain(nat, outputChain, rule(fromNode, insideServices.lookup()), services.lookup())
 	marked := flowMarked(marks.Owned(marks.Masquerade), marks.Owned(marks.All()))

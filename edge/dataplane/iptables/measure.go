@@ -20,7 +20,7 @@ const (
 )
 
 func isLimited(f *plan.Frontend) bool  { return f.Limits.NewPerSecond > 0 || f.Limits.Open > 0 }
-func isMeasured(f *plan.Frontend) bool { return f.Announced || isLimited(f) }
+func isMeasured(f *plan.Frontend) bool { return f.Announced || f.FromEdge != nil || isLimited(f) }
 
 // measurement limits each source over all ports of the service, and counts what passes.
 func (f frontendRules) measurement() {
@@ -64,23 +64,28 @@ func openAbove(family model.Family, open uint32) string {
 	return fmt.Sprintf("-m connlimit --connlimit-above %d --connlimit-mask %d --connlimit-saddr", open, byFamily(family, 32, 64))
 }
 
-// Counters returns the counters of announced and of limited frontends.
+// Counters implements dataplane.Backend.
 func (b *Backend) Counters(ctx context.Context, frontends []plan.FrontendKey) (map[plan.FrontendKey]dataplane.Counters, error) {
 	all := map[plan.FrontendKey]dataplane.Counters{}
 	for _, s := range b.stacks {
 		if !slices.ContainsFunc(frontends, func(key plan.FrontendKey) bool { return model.FamilyOf(key.Address) == s.programs.family }) {
 			continue
 		}
-		// iptables-nft-save would fetch every table, even when asked for one.
-		listed, err := run(ctx, "", s.programs.path, "--table", string(filter), "--list-rules", "--verbose", "--wait", strconv.Itoa(lockWaitSeconds))
-		if err != nil {
-			return nil, err
+		var listed string
+		for _, t := range []table{filter, raw} {
+			// iptables-nft-save would fetch every table, even when asked for one.
+			rules, err := run(ctx, "", s.programs.path, "--table", string(t), "--list-rules", "--verbose", "--wait", strconv.Itoa(lockWaitSeconds))
+			if err != nil {
+				return nil, err
+			}
+			listed += rules
 		}
 		byChain := countersByChain(listed)
 		for _, key := range frontends {
-			if counters, found := byChain[frontendChain(countTag, key)]; found {
+			counters, measured := byChain[frontendChain(countTag, key)]
+			if denials, denying := byChain[frontendChain(denyTag, key)]; measured || denying {
 				limits := byChain[frontendChain(limitTag, key)]
-				counters.RateDrops, counters.ExcessDrops = limits.RateDrops, limits.ExcessDrops
+				counters.RateDrops, counters.ExcessDrops, counters.DeniedDrops = limits.RateDrops, limits.ExcessDrops, denials.DeniedDrops
 				all[key] = counters
 			}
 		}
@@ -94,7 +99,8 @@ func countersByChain(listed string) map[string]dataplane.Counters {
 	for line := range strings.Lines(listed) {
 		start, count, _ := strings.Cut(strings.TrimPrefix(line, "-A "), " -c ")
 		chain, text, _ := strings.Cut(start, " ")
-		if !strings.HasPrefix(chain, chainPrefix+countTag) && !strings.HasPrefix(chain, chainPrefix+limitTag) {
+		tag, _, _ := strings.Cut(strings.TrimPrefix(chain, chainPrefix), "-")
+		if tag != countTag && tag != limitTag && tag != denyTag {
 			continue
 		}
 		var packets, bytes uint64
@@ -111,6 +117,8 @@ func countersByChain(listed string) map[string]dataplane.Counters {
 			counters.PacketsOut, counters.BytesOut = packets, bytes
 		case strings.HasPrefix(text, "-m hashlimit"):
 			counters.RateDrops = packets
+		case strings.HasPrefix(text, "-m mark") && tag == denyTag:
+			counters.DeniedDrops = packets
 		case strings.HasPrefix(text, "-m mark"):
 			counters.ExcessDrops = packets
 		}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"go4.org/netipx"
+
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -71,6 +73,8 @@ type share struct {
 	// no harm before and after their frontend, so they may be written in slices.
 	bulk  []leaf
 	parts []chainID
+	// lists are those that its chains jump to.
+	lists []plan.DenyList
 }
 
 func newShare() *share { return &share{chains: map[chainID][]string{}} }
@@ -125,6 +129,10 @@ type ruleset struct {
 	sharers map[chainID]int
 	trees   map[*treeKind]*tree
 	host    *share
+	// denied is the host's. listsStale is set when it, or the users of a list, change.
+	denied     map[plan.DenyList]*netipx.IPSet
+	lists      map[plan.DenyList]*heldList
+	listsStale bool
 }
 
 func newRuleset(rules *plan.Rules, family model.Family) *ruleset {
@@ -134,6 +142,8 @@ func newRuleset(rules *plan.Rules, family model.Family) *ruleset {
 		sharers: map[chainID]int{},
 		trees:   map[*treeKind]*tree{},
 		host:    hostShare(&rules.Host, family),
+		denied:  rules.Host.Denied,
+		lists:   map[plan.DenyList]*heldList{},
 	}
 	for _, kind := range treeKinds {
 		r.trees[kind] = newTree(kind, family)
@@ -156,6 +166,7 @@ func (r *ruleset) apply(rules *plan.Rules, change plan.RulesChange) (*ruleset, e
 		r.remove(r.host)
 		r.host = hostShare(&rules.Host, r.scope.family)
 		r.add(r.host)
+		r.denied, r.listsStale = rules.Host.Denied, true
 	}
 	for _, frontend := range change.Frontends {
 		r.remove(r.shareOf(frontend.Old))
@@ -173,6 +184,7 @@ func (r *ruleset) shareOf(frontend *plan.Frontend) *share {
 }
 
 func (r *ruleset) add(s *share) {
+	r.useLists(s.lists, 1)
 	for id, rules := range s.chains {
 		if _, exists := r.chains.bodies[id]; exists {
 			r.sharers[id]++
@@ -185,6 +197,7 @@ func (r *ruleset) add(s *share) {
 }
 
 func (r *ruleset) remove(s *share) {
+	r.useLists(s.lists, -1)
 	for id := range s.chains {
 		if r.sharers[id]--; r.sharers[id] < 0 {
 			r.chains.remove(id)
@@ -199,6 +212,7 @@ func (r *ruleset) remove(s *share) {
 }
 
 func (r *ruleset) settle() {
+	r.settleLists()
 	for _, tree := range r.trees {
 		tree.flush(&r.chains)
 	}

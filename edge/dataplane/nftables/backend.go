@@ -138,6 +138,9 @@ func (b *Backend) recreate(ctx context.Context, rules *plan.Rules, failed *knfta
 // Apply implements dataplane.Backend.
 func (b *Backend) Apply(ctx context.Context, rules *plan.Rules, change plan.RulesChange) error {
 	b.ruleset.change(change.Frontends, b.ruleset.fragmentOf)
+	if change.Host {
+		b.ruleset.holdDenied(rules.Host.Denied)
+	}
 	for _, t := range b.ruleset.all {
 		t.baseStale = t.baseStale || change.Host
 	}
@@ -224,6 +227,7 @@ func (b *Backend) Counters(context.Context, []plan.FrontendKey) (map[plan.Fronte
 			d.incoming:    func(c *dataplane.Counters, e dumpedElement) { c.PacketsIn, c.BytesIn = e.packets, e.bytes },
 			d.outgoing:    func(c *dataplane.Counters, e dumpedElement) { c.PacketsOut, c.BytesOut = e.packets, e.bytes },
 			d.rateDrops:   func(c *dataplane.Counters, e dumpedElement) { c.RateDrops = e.packets },
+			d.deniedDrops: func(c *dataplane.Counters, e dumpedElement) { c.DeniedDrops = e.packets },
 			d.excessDrops: func(c *dataplane.Counters, e dumpedElement) { c.ExcessDrops = e.packets },
 		} {
 			for _, half := range []*setSpec{set.single, set.ranged} {

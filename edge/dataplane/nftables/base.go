@@ -57,6 +57,7 @@ func (d *dialect) baseFragment(host *plan.Host, t *table) fragment {
 		b.external = braces(names)
 	}
 	b.sets = []*setSpec{d.addresses, d.tcpEndpoints, d.hairpins, d.refusals, d.views[viewOutside].frontends.single}
+	b.addDenialHooks()
 	b.addScreen()
 	b.addTranslation()
 	b.addRefusals()
@@ -114,6 +115,8 @@ func (b *base) addScreen() {
 	b.lookUp(&guard, b.guarded, b.destination+" @%s drop")
 	b.chain("guard", guard)
 	screen := rules{"jump guard"}
+	// Anyone can forge a SYN, so behind a SYN proxy the ACK counts.
+	b.lookUp(&screen, b.synProxied, bareSYN+" "+b.destination+" @%s return")
 	// An unanswered flow stays "new", but only its first packet is unconfirmed.
 	b.lookUp(&screen, b.limited, "ct state new ct status & confirmed == 0 "+b.outsiders()+b.destination+" vmap @%s")
 	b.chain("screen", screen)
@@ -145,6 +148,11 @@ func (b *base) addArrival() {
 		// on Linux 6.15 would reject it and stall the connection for a second.
 		out.add("tcp flags == ack ct direction original %s fib saddr type != local %s", b.owned("ct", 0), stripTimestamp)
 	}
+	if b.host.Tunnel.OnEdge() {
+		// The agent marks a probe's socket, and its flow then goes the way of a client's.
+		steer := b.host.Marks.Owned(b.host.Marks.Steer())
+		out.add("ct state new meta mark & %#[1]x == %#[1]x ct mark & %#[2]x == 0 ct mark set ct mark | %#[1]x", steer, b.host.Marks.All())
+	}
 	if b.host.Tunnel != nil {
 		out = append(out, restore)
 	}
@@ -164,7 +172,8 @@ func (b *base) addTranslation() {
 	b.chain(chainForeign, foreign)
 
 	dispatch := b.destination + " vmap @%s"
-	var in, out rules
+	var in rules
+	out := b.acceptProbes()
 	if b.host.Tunnel != nil {
 		b.lookUp(&in, b.views[viewFromEdge].frontends, fromDevices+" "+dispatch)
 		in.add("%s accept", fromDevices)
@@ -175,8 +184,8 @@ func (b *base) addTranslation() {
 	if b.external != "" {
 		b.lookUp(&in, b.views[viewInside].frontends, "iifname != "+b.external+" "+dispatch)
 	}
-	// The SYN proxy must see the client's ACK untranslated. Its own SYN, with
-	// the client's address as the source, then starts in the output hook.
+	// The SYN proxy must see the client's SYN and ACK untranslated, and takes both before their entries are confirmed.
+	// An untracked SYN would leave a closed flow's entry in the way. Its own SYN, with the client's address, starts in the output hook.
 	b.lookUp(&in, b.synProxied, b.destination+" @%s accept")
 	b.lookUp(&out, b.views[viewInside].frontends, "fib saddr type local "+dispatch)
 	for _, r := range []*rules{&in, &out} {
@@ -194,6 +203,14 @@ func (b *base) addTranslation() {
 	// A flow is translated once, so this keeps a CNI from masquerading it later.
 	leave.add("%s snat to %s saddr", b.owned("ct", 0), b.ip)
 	b.hook("nat_postrouting", knftables.NATType, knftables.PostroutingHook, prioritySNAT, leave)
+}
+
+// acceptProbes lets a probe to a Direct address leave as it is.
+func (b *base) acceptProbes() (r rules) {
+	if b.table.has(b.ecmpAddresses) {
+		r.add("ct mark & %#x == %#x accept", b.host.Marks.All(), b.host.Marks.Steer())
+	}
+	return r
 }
 
 func (b *base) addRefusals() {
@@ -229,5 +246,5 @@ func (b *base) addRefusals() {
 	forward.add("goto refuse")
 	b.hook("filter_input", knftables.FilterType, knftables.InputHook, priorityFilter, input)
 	b.hook("filter_forward", knftables.FilterType, knftables.ForwardHook, priorityFilter, forward)
-	b.hook("filter_output", knftables.FilterType, knftables.OutputHook, priorityFilter, rules{"ct state new goto refuse"})
+	b.hook("filter_output", knftables.FilterType, knftables.OutputHook, priorityFilter, append(b.acceptProbes(), "ct state new goto refuse"))
 }

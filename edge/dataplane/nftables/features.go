@@ -45,7 +45,6 @@ func probes(family model.Family) []probe {
 		{model.FeatureOpenLimit, module + "nft_connlimit", table, forward, "ct count over 1"},
 		{model.FeatureSYNProxy, "Linux 5.18", table, forward, stripTimestamp},
 		{model.FeatureSYNProxy, module + "nft_synproxy", table, forward, "meta l4proto tcp synproxy mss 1400 wscale 7"},
-		{model.FeatureSYNProxy, module + "nft_dup" + suffix, table, forward, "dup to " + d.ip + " daddr"},
 		{model.FeaturePins, "Linux 5.17 with CONFIG_NETFILTER_EGRESS", knftables.NetDevFamily, egressOfLoopback, "accept"},
 		{model.FeaturePins, module + "nft_fwd_netdev of Linux 5.17 or later", knftables.NetDevFamily, egressOfLoopback, `fwd to "lo"`},
 	}

@@ -50,10 +50,13 @@ func (d *dialect) frontendFragment(s settings, frontend *plan.Frontend) fragment
 	if frontend.Announced {
 		f.addPorts(d.connections, frontend, "")
 		f.addPorts(d.incoming, frontend, "")
+	}
+	if frontend.Announced || frontend.FromEdge != nil {
 		f.addPorts(d.outgoing, frontend, "")
 	}
 	d.addHostAddresses(&f, frontend)
 	d.addSourceRanges(&f, frontend)
+	d.addDenials(&f, frontend)
 	d.addLimits(&f, frontend)
 	return f
 }
@@ -105,18 +108,14 @@ func (d *dialect) addLimits(f *fragment, frontend *plan.Frontend) {
 		f.sets = append(f.sets, &setSpec{name: name, key: []field{d.address}, dynamic: true, timeout: timeout})
 		return name
 	}
-	count := func(drops portSet) string {
-		f.addPorts(drops, frontend, "")
-		return d.keyed(drops.of(frontend), d.destination) + " @" + drops.of(frontend).name
-	}
 	var r rules
 	if rate := limits.NewPerSecond; rate != 0 {
 		r.add("update @%s { %s timeout 10s limit rate over %d/second burst %d packets } %s drop",
-			table("rate", rate, true), source, rate, rate, count(d.rateDrops))
+			table("rate", rate, true), source, rate, rate, f.counter(d, d.rateDrops, frontend))
 	}
 	if open := limits.Open; open != 0 {
 		r.add("add @%s { %s ct count over %d } %s drop",
-			table("open", open, false), source, open, count(d.excessDrops))
+			table("open", open, false), source, open, f.counter(d, d.excessDrops, frontend))
 	}
 	if len(r) > 0 {
 		f.addPorts(d.limited, frontend, "goto "+f.addChain("limits", r...))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 	"sigs.k8s.io/knftables"
 
@@ -20,6 +21,7 @@ type ruleset struct {
 	egress     *table
 	all        []*table
 	ranges     map[addressProtocol]*portRanges
+	denied     map[plan.DenyList]*netipx.IPSet
 }
 
 var tableFamilies = map[model.Family]knftables.Family{model.IPv4: knftables.IPv4Family, model.IPv6: knftables.IPv6Family}
@@ -44,6 +46,7 @@ func newRuleset(rules *plan.Rules, gaps model.KernelGaps) *ruleset {
 		changes = append(changes, plan.FrontendChange{New: frontend})
 	}
 	r.change(changes, r.fragmentOf)
+	r.holdDenied(host.Denied)
 	r.refreshBase(host)
 	return r
 }

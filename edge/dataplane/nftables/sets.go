@@ -34,7 +34,8 @@ type dialect struct {
 	statelessSources, statelessReplies         *setSpec
 	trackedClients, hostAddresses              *setSpec
 	connections, incoming, outgoing            portSet
-	rateDrops, excessDrops                     portSet
+	rateDrops, excessDrops, deniedDrops        portSet
+	denying, denyingReplies                    portSet
 
 	// These are in the netdev table.
 	egressAddresses, nextHops, liveNodes *setSpec
@@ -125,6 +126,9 @@ func newDialect(d dialect) *dialect {
 	d.outgoing = ports(setSpec{name: "count_out", counted: true})
 	d.rateDrops = ports(setSpec{name: "count_rate_drops", counted: true})
 	d.excessDrops = ports(setSpec{name: "count_excess_drops", counted: true})
+	d.deniedDrops = ports(setSpec{name: "count_denied", counted: true})
+	d.denying = ports(setSpec{name: "denying", value: verdict})
+	d.denyingReplies = ports(setSpec{name: "denying_replies", value: verdict})
 
 	d.egressAddresses = &setSpec{name: d.ip + "_direct", key: address, optional: true}
 	d.nextHops = &setSpec{name: d.ip + "_next_hops", key: []field{d.address, fieldMAC}}
@@ -157,4 +161,10 @@ func (f *fragment) addPorts(set portSet, frontend *plan.Frontend, value string) 
 		key = key.destination(frontend.Address, frontend.Protocol, frontend.EndPort)
 	}
 	f.add(set.of(frontend), string(key), value)
+}
+
+// counter returns a match that counts a packet for its frontend, in a chain that several share.
+func (f *fragment) counter(d *dialect, counts portSet, frontend *plan.Frontend) string {
+	f.addPorts(counts, frontend, "")
+	return d.keyed(counts.of(frontend), d.destination) + " @" + counts.of(frontend).name
 }

@@ -80,8 +80,6 @@ func (b *base) addUntracked() {
 		b.chain("ecmp", ecmp)
 		in.add("%s daddr @%s %sgoto ecmp", b.ip, b.ecmpAddresses.name, b.outsiders())
 	}
-	b.lookUp(&in, b.synProxied, bareSYN+" "+b.outsiders()+b.destination+" @%s notrack")
-	b.lookUp(&out, b.synProxied, "tcp flags & (syn | ack) == syn | ack "+b.source+" @%s notrack") // the proxy's answer, invalid otherwise
 	if b.table.has(b.statelessSources) {
 		// Clients inside the cluster came by a tracked path, and their replies must too.
 		b.sets = append(b.sets, b.trackedClients)
@@ -186,19 +184,6 @@ func (b *base) swapMark(match string, from, to uint32) (r rules) {
 	return r
 }
 
-// bypassSYNProxy sends a pod's SYN-ACK or reset on untracked. The proxy's hook takes every entry made over
-// netlink, so every copy, for its own: it would swallow the answer to a reused port, and renumber a reset.
-func (b *base) bypassSYNProxy() (r rules) {
-	if !b.uses(b.synProxied) {
-		return nil
-	}
-	const assured, renumbered = 0x4, 0x40 // nft 1.0.6 has no name for the second, which the proxy's own flows have
-	marks := b.host.Marks
-	r.add("tcp flags & (syn | rst) != 0 ct direction reply ct status & %#x == %#x ct mark & %#x { %#x, %#x } dup to %s daddr drop",
-		assured|renumbered, assured, marks.All(), marks.Steer(), marks.Reset(), b.ip)
-	return r
-}
-
 func (b *base) addLeaving() {
 	marks := b.host.Marks
 	r := b.noteReset()
@@ -213,7 +198,7 @@ func (b *base) addLeaving() {
 	}
 	b.chain("syn_leaving", clamp)
 	r.add("tcp flags & syn == syn jump syn_leaving")
-	r = append(r, b.bypassSYNProxy()...)
+	r = append(r, b.hideFromSYNProxy()...)
 	// An outer packet inherits the mark, and would follow the inner one's route.
 	unmark := fmt.Sprintf("meta mark set meta mark & %#x", ^marks.Owned(marks.Mask))
 	r.add("%s %s accept", toDevices, unmark)

@@ -43,7 +43,7 @@ type Router struct {
 	// nativeUnwanted leaves the native device to Prune: older kernels delete a chain with the device that it hooks.
 	nativeUnwanted bool
 	sysctls        []setting
-	hashing        multipathHashing
+	nodeWide       nodeSysctls
 	ipv6           ipv6State
 	// writes counts changes to the kernel.
 	writes int
@@ -99,7 +99,7 @@ func (r *Router) Apply(routes *plan.Routes, addresses []netip.Addr) error {
 	if routes.Tunnel == nil || len(addresses) == 0 {
 		return nil
 	}
-	if (len(routes.Direct) > 0) != r.hashing.active {
+	if (len(routes.Direct) > 0) != r.nodeWide.hashing {
 		if err := r.syncSysctls(routes); err != nil {
 			return err
 		}
@@ -151,7 +151,7 @@ func (r *Router) removeAll() (changed bool, err error) {
 		err = errors.Join(err, r.deleteRoute(key))
 	}
 	if device, findErr := r.kernel.LinkByName(model.TunnelDevice); findErr == nil {
-		err = errors.Join(err, r.setHashing(device, false))
+		err = errors.Join(err, r.setNodeSysctls(device, none))
 	}
 	for _, name := range []string{model.TunnelDevice, model.NativeDevice, model.LoopOut} {
 		err = errors.Join(err, r.deleteDevice(name))

@@ -113,11 +113,12 @@ func (r *Router) syncSysctls(routes *plan.Routes) error {
 	for _, device := range r.devices {
 		r.sysctls = append(r.sysctls, r.deviceSysctls(device)...)
 	}
-	return r.setHashing(r.devices[model.TunnelDevice], len(routes.Direct) > 0)
+	return r.setNodeSysctls(r.devices[model.TunnelDevice], routes)
 }
 
 const (
-	hashSeed = "ipv4/fib_multipath_hash_seed"
+	hashSeed       = "ipv4/fib_multipath_hash_seed"
+	flowTimestamps = "netfilter/nf_conntrack_timestamp"
 	// fiveTuple selects both addresses, the protocol and both ports.
 	fiveTuple = 0x37
 	// aliasPrefix starts the tunnel device's alias, where the node's own
@@ -125,10 +126,10 @@ const (
 	aliasPrefix = "edgelb restores:"
 )
 
-// multipathHashing tracks the sysctls for mode Direct. They affect the whole
-// node, so they are set only while it has a Direct route.
-type multipathHashing struct {
-	active    bool
+// nodeSysctls tracks those that affect the whole node, and so are set only while they are needed.
+type nodeSysctls struct {
+	// hashing is true while there is a Direct route.
+	hashing   bool
 	originals map[string]string
 }
 
@@ -149,35 +150,37 @@ func (r *Router) hashingSysctls() []setting {
 	return settings
 }
 
-func (r *Router) setHashing(tunnel netlink.Link, active bool) error {
-	settings := r.hashingSysctls()
-	originals := r.hashing.originals
+func (r *Router) setNodeSysctls(tunnel netlink.Link, routes *plan.Routes) error {
+	originals := r.nodeWide.originals
 	if originals == nil {
 		originals = parseAlias(tunnel.Attrs().Alias)
 	}
-	r.hashing = multipathHashing{active, map[string]string{}}
-	var restore []setting
-	for _, want := range settings {
-		original, saved := originals[want.name]
-		switch {
-		case active && !saved:
-			r.hashing.originals[want.name], _ = r.Sysctls.Get(want.name)
-		case active:
-			r.hashing.originals[want.name] = original
-		case saved:
-			restore = append(restore, setting{want.name, original})
+	r.nodeWide = nodeSysctls{len(routes.Direct) > 0, map[string]string{}}
+	var wanted, restore []setting
+	need := func(needed bool, settings ...setting) {
+		for _, want := range settings {
+			original, saved := originals[want.name]
+			if needed && !saved {
+				original, _ = r.Sysctls.Get(want.name)
+			}
+			if needed {
+				r.nodeWide.originals[want.name], wanted = original, append(wanted, want)
+			} else if saved {
+				restore = append(restore, setting{want.name, original})
+			}
 		}
 	}
+	need(r.nodeWide.hashing, r.hashingSysctls()...)
+	if r.Sysctls.has(flowTimestamps) { // without it flows are listed with no age, and the list says so
+		need(routes.Timestamps, setting{flowTimestamps, "1"})
+	}
 	err := r.set(restore)
-	if alias := formatAlias(r.hashing.originals); alias != tunnel.Attrs().Alias {
+	if alias := formatAlias(r.nodeWide.originals); alias != tunnel.Attrs().Alias {
 		err = errors.Join(err, r.wrote(r.kernel.LinkSetAlias(tunnel, alias), "note the node's sysctls"))
 		tunnel.Attrs().Alias = alias
 	}
-	if !active {
-		return err
-	}
-	r.sysctls = append(r.sysctls, settings...)
-	return errors.Join(err, r.set(settings))
+	r.sysctls = append(r.sysctls, wanted...)
+	return errors.Join(err, r.set(wanted))
 }
 
 func formatAlias(originals map[string]string) string {

@@ -132,6 +132,20 @@ spec:
                 - Enabled
                 - Disabled
                 type: string
+              deniedSourceRanges:
+                description: DeniedSourceRanges are not served, whatever sourceRanges
+                  says, and their open connections end. At most 1,000.
+                items:
+                  description: SourceRange is a CIDR or one address.
+                  maxLength: 64
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a CIDR or an address, such as 198.51.100.0/24
+                      or 2001:db8::66
+                    rule: isCIDR(self.trim()) || isIP(self.trim())
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-type: atomic
               healthCheck:
                 description: HealthCheck, if present, has every edge check the endpoints
                   itself.
@@ -306,6 +320,19 @@ spec:
                 - message: ports of one protocol must not overlap
                   rule: self.all(a, !has(a.endPort) || self.all(b, b.port <= a.port
                     || b.port > a.endPort || b.protocol != a.protocol))
+              renumbering:
+                description: Renumbering says what becomes of an address when the
+                  service moves to another.
+                properties:
+                  overlapSeconds:
+                    description: OverlapSeconds is how long a replaced address still
+                      answers, 30 days at most. An edit also applies to those that
+                      are retiring.
+                    format: int32
+                    maximum: 2592000
+                    minimum: 0
+                    type: integer
+                type: object
               sessionAffinity:
                 description: SessionAffinity, if present, sends a client address to
                   the same endpoint each time.
@@ -371,6 +398,12 @@ spec:
               message: 'sessionAffinity keeps state, so it cannot be used with connectionTracking:
                 Disabled'
               rule: self.connectionTracking != 'Disabled' || !has(self.sessionAffinity)
+            - fieldPath: .renumbering
+              message: 'with connectionTracking: Disabled a pod''s port answers for
+                one address only, so addresses cannot overlap'
+              rule: self.connectionTracking != 'Disabled' || !has(self.renumbering)
+                || !has(self.renumbering.overlapSeconds) || self.renumbering.overlapSeconds
+                == 0
             - fieldPath: .addresses
               message: each of addresses must be of a family in ipFamilies
               rule: '!has(self.addresses) || !has(self.ipFamilies) || self.addresses.all(a,
@@ -522,6 +555,38 @@ spec:
                 description: RequestedPool is spec.pool as it was when the addresses
                   were granted. They move only if that changes.
                 type: string
+              retiringAddresses:
+                description: RetiringAddresses are those that the service has left,
+                  and still answers on.
+                items:
+                  description: RetiringAddress is an address that a service has left.
+                  properties:
+                    ip:
+                      description: IPAddress is an IPv4 or IPv6 address.
+                      maxLength: 45
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an IP address, such as 203.0.113.10 or 2001:db8::10
+                        rule: isIP(self)
+                    pool:
+                      description: Pool is the EdgePool that contains the address.
+                        If none does any longer, it is the last that did.
+                      type: string
+                    since:
+                      description: Since is when the service left it.
+                      format: date-time
+                      type: string
+                    until:
+                      description: Until is when it stops answering.
+                      format: date-time
+                      type: string
+                  required:
+                  - ip
+                  - until
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
               sharingKey:
                 description: SharingKey is the key under which the addresses are held.
                 type: string

@@ -61,18 +61,31 @@ func (d *dialect) frontendFragment(s settings, frontend *plan.Frontend) fragment
 	return f
 }
 
+// mostProbedOneByOne keeps a Direct service, whose pods only probes address, from costing its ports times its pods.
+// Fewer pods get no set of their own, since sets are slow in their thousands.
+const mostProbedOneByOne = 4
+
 func (d *dialect) addHosted(f *fragment, frontend *plan.Frontend) {
-	if frontend.EndPort == 0 {
+	if frontend.EndPort == 0 && (frontend.FromEdge == nil || len(frontend.Hosted) <= mostProbedOneByOne) {
 		for _, pod := range frontend.Hosted {
 			f.add(d.hosted, string(newTuple().destination(pod.Addr(), frontend.Protocol, pod.Port())), "")
 		}
-	} else if len(frontend.Hosted) > 0 {
-		// All port ranges of a service have the same pods.
-		pods := &setSpec{name: "hosted_" + digest(frontend.Owner.String()), key: []field{d.address}, bulk: true}
-		for _, pod := range frontend.Hosted {
-			f.add(pods, addressKey(pod.Addr()), "")
+		return
+	}
+	// A service's ports share one set of pods.
+	pods := &setSpec{name: "hosted_" + digest(frontend.Owner.String()), key: []field{d.address}, bulk: true}
+	admitted := map[uint16]bool{}
+	for _, pod := range frontend.Hosted {
+		f.add(pods, addressKey(pod.Addr()), "")
+		if admitted[pod.Port()] {
+			continue
 		}
-		f.add(d.hostedRanges, fmt.Sprintf("%s dport %s %s daddr @%s", frontend.Protocol, span(frontend.Port, frontend.EndPort), d.ip, pods.name), "")
+		admitted[pod.Port()] = true
+		ports := fmt.Sprint(pod.Port())
+		if frontend.EndPort != 0 {
+			ports = span(frontend.Port, frontend.EndPort)
+		}
+		f.add(d.hostedRanges, fmt.Sprintf("%s dport %s %s daddr @%s", frontend.Protocol, ports, d.ip, pods.name), "")
 	}
 }
 

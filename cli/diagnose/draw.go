@@ -83,6 +83,7 @@ func settings(spec v1alpha1.EdgeServiceSpec) [][]string {
 	if len(sources) > 0 {
 		add("sources", "only "+some(sources))
 	}
+	add("denied", deniedTexts(spec.DeniedSourceRanges)...)
 	if affinity := spec.SessionAffinity; affinity != nil {
 		add("affinity", fmt.Sprintf("a client keeps its pod for %d seconds", affinity.TimeoutSeconds))
 	}
@@ -123,6 +124,12 @@ func limitTexts(limits v1alpha1.Limits) []string {
 
 func (p *page) path(path Path, nameBackends bool) {
 	p.line("%s, from pool %s", path.Address, path.Pool)
+	if !path.RetiringUntil.IsZero() {
+		p.line("  retiring: it answers until %s", path.RetiringUntil.Format(time.RFC3339))
+	}
+	if path.DeniedByPool > 0 {
+		p.line("  the pool denies %s", count(path.DeniedByPool, "source range"))
+	}
 	var rows [][]string
 	for _, edge := range path.Edges {
 		verdict := "announces"
@@ -213,6 +220,9 @@ func (p *page) counters(e *Explanation) {
 	if e.Spec.Limits != nil {
 		rows[0] = append(rows[0], "OVER RATE", "OVER OPEN LIMIT")
 	}
+	if e.denies() {
+		rows[0] = append(rows[0], "DENIED")
+	}
 	for _, c := range e.Counters {
 		row := []string{c.Node, fmt.Sprint(c.Connections), count(c.PacketsIn, "packet") + ", " + size(c.BytesIn), count(c.PacketsOut, "packet") + ", " + size(c.BytesOut)}
 		if e.Spec.Mode == v1alpha1.ModeDirect {
@@ -220,6 +230,9 @@ func (p *page) counters(e *Explanation) {
 		}
 		if e.Spec.Limits != nil {
 			row = append(row, fmt.Sprint(c.RateDrops), fmt.Sprint(c.ConnectionDrops))
+		}
+		if e.denies() {
+			row = append(row, count(c.DeniedDrops, "packet"))
 		}
 		rows = append(rows, row)
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/edgelb/edgelb/controllers/convert"
 	"github.com/edgelb/edgelb/edge"
 	"github.com/edgelb/edgelb/edge/hostcheck"
-	"github.com/edgelb/edgelb/edge/iprange"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -70,11 +69,7 @@ func Explain(v *View, s Service) *Explanation {
 	}
 	t := newTracer(v, s)
 	t.judgeConditions()
-	for _, held := range s.edgeService.Status.Addresses {
-		if address, err := iprange.ParseAddress(string(held.IP)); err == nil {
-			e.Paths = append(e.Paths, t.trace(address, held.Pool))
-		}
-	}
+	e.Paths = t.traceAddresses()
 	t.judgeNodes()
 	t.readCounters(e)
 	e.Findings = merged(t.found)
@@ -293,6 +288,7 @@ func (t *tracer) readCounters(e *Explanation) {
 		c := Counters{
 			n.Name, read("connections"), read("packets", "direction", "in"), read("bytes", "direction", "in"),
 			read("packets", "direction", "out"), read("bytes", "direction", "out"), read("limit_drops", "limit", "rate"), read("limit_drops", "limit", "connections"),
+			read("denied_packets"),
 		}
 		if !counted {
 			continue
@@ -303,7 +299,7 @@ func (t *tracer) readCounters(e *Explanation) {
 		}
 	}
 	e.Notes = notes.lines()
-	idle := !slices.ContainsFunc(e.Counters, func(c Counters) bool { return c.PacketsIn+c.Connections > 0 })
+	idle := !slices.ContainsFunc(e.Counters, func(c Counters) bool { return c.PacketsIn+c.Connections+c.DeniedDrops > 0 })
 	if asked && idle && len(notes) == 0 && !merged(t.found).Broken() {
 		e.Notes = append(e.Notes, "no packet has reached an edge. If clients are trying, look at the router: an edge cannot see whether its routes are accepted")
 	}

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 )
@@ -38,6 +39,10 @@ type Path struct {
 	Pool          string         `json:"pool"`
 	Edges         []Edge         `json:"edges"`
 	Distributions []Distribution `json:"spreads"`
+	// RetiringUntil is when an address that the service has left stops answering.
+	RetiringUntil time.Time `json:"retiringUntil,omitzero"`
+	// DeniedByPool counts the entries of the pool's deniedSourceRanges.
+	DeniedByPool int `json:"deniedByPool,omitempty"`
 }
 
 // Edge is an edge's part in a Path.
@@ -87,4 +92,6 @@ type Counters struct {
 	// RateDrops and ConnectionDrops are packets that the two limits dropped.
 	RateDrops       uint64 `json:"rateDrops"`
 	ConnectionDrops uint64 `json:"connectionDrops"`
+	// DeniedDrops are packets from denied sources.
+	DeniedDrops uint64 `json:"deniedDrops"`
 }

@@ -72,6 +72,9 @@ func (s Service) hasAddress(address netip.Addr) bool {
 	for _, held := range s.edgeService.Status.Addresses {
 		texts = append(texts, held.IP)
 	}
+	for _, old := range s.edgeService.Status.RetiringAddresses {
+		texts = append(texts, old.IP)
+	}
 	if s.balancer != nil {
 		for _, ingress := range s.balancer.Status.LoadBalancer.Ingress {
 			texts = append(texts, v1alpha1.IPAddress(ingress.IP))

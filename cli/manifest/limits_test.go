@@ -48,6 +48,7 @@ func TestInputPastALimitIsRefusedBriefly(t *testing.T) {
 		"50,000 unknown keys":        {pool + numbered(50_000, "  k%d: 1\n"), "more than 50000 values"},
 		"10,000 unknown keys":        {pool + numbered(10_000, "  k%d: 1\n"), "more errors in this object"},
 		"40,000 bad entries":         {pool + "  addresses: [" + strings.Repeat("1,", 40_000) + "]", "spec.addresses: Too many: 40000: must have at most 256 items"},
+		"10,000 bad prefixes":        {pool + "  addresses: [192.0.2.1]\n  deniedSourceRanges:\n" + numbered(10_000, "  - 2001:db8::%x/129\n"), "must be a CIDR or an address"},
 		"20,000 bad expressions":     {pool + "  nodeSelector: {matchExpressions: [" + strings.Repeat("{},", 20_000) + "]}", "the spec has more than 12000 values"},
 		"a long key":                 {pool + "  ? " + strings.Repeat("k", 1<<20) + "\n  : 1", "kkk: unknown field"},
 		"a long name":                {strings.Replace(pool, "name: a", "name: "+strings.Repeat("a", 1<<20), 1), "must be no more than 253"},

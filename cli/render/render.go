@@ -49,6 +49,16 @@ type Service struct {
 	Name      string                      `json:"name"`
 	Addresses []v1alpha1.AllocatedAddress `json:"addresses"`
 	Ports     []v1alpha1.GrantedPort      `json:"ports"`
+	// RetiringAddresses come from a status in the files.
+	RetiringAddresses []v1alpha1.RetiringAddress `json:"retiringAddresses,omitempty"`
+	Denials           []Denial                   `json:"denials,omitempty"`
+}
+
+// Denial is a list of deniedSourceRanges that guards a service. The rules have its entries.
+type Denial struct {
+	// Pool is empty for the service's own list.
+	Pool    string `json:"pool,omitempty"`
+	Entries int    `json:"entries"`
 }
 
 // Node is one node's share.
@@ -138,20 +148,44 @@ func standIns(state *cluster.State, edge string) []corev1.Node {
 
 func (r *Result) listServices(state *cluster.State, class loadbalancer.Class) {
 	grants := loadbalancer.GrantsIn(state.Grants)
-	add := func(kind model.Kind, object metav1.Object, status v1alpha1.EdgeServiceStatus) {
-		r.Services = append(r.Services, Service{kind.String(), object.GetNamespace(), object.GetName(), append([]v1alpha1.AllocatedAddress{}, status.Addresses...), append([]v1alpha1.GrantedPort{}, status.Ports...)})
+	add := func(kind model.Kind, object metav1.Object, status v1alpha1.EdgeServiceStatus, denied []v1alpha1.SourceRange) {
+		r.Services = append(r.Services, Service{
+			Kind: kind.String(), Namespace: object.GetNamespace(), Name: object.GetName(),
+			Addresses: append([]v1alpha1.AllocatedAddress{}, status.Addresses...), Ports: append([]v1alpha1.GrantedPort{}, status.Ports...),
+			RetiringAddresses: status.RetiringAddresses, Denials: denials(denied, status, state.Pools),
+		})
 	}
 	for i := range state.EdgeServices {
-		add(model.KindEdgeService, &state.EdgeServices[i], state.EdgeServices[i].Status)
+		service := &state.EdgeServices[i]
+		add(model.KindEdgeService, service, service.Status, service.Spec.DeniedSourceRanges)
 	}
 	for i := range state.Services {
 		if service := &state.Services[i]; class.Serves(service) {
 			status, _ := loadbalancer.Status(service, grants.Of(service)) // the preview has just made the grant
-			add(model.KindService, service, status)
+			add(model.KindService, service, status, nil)
 		} else if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
 			r.warn("Service %s is not served, as its loadBalancerClass is not %s", convert.Name(service), class.Name)
 		}
 	}
+}
+
+func denials(own []v1alpha1.SourceRange, status v1alpha1.EdgeServiceStatus, pools []v1alpha1.EdgePool) (all []Denial) {
+	if len(own) > 0 {
+		all = append(all, Denial{Entries: len(own)})
+	}
+	used := map[string]bool{}
+	for _, held := range status.Addresses {
+		used[held.Pool] = true
+	}
+	for _, old := range status.RetiringAddresses {
+		used[old.Pool] = true
+	}
+	for _, pool := range pools {
+		if entries := len(pool.Spec.DeniedSourceRanges); entries > 0 && used[pool.Name] {
+			all = append(all, Denial{pool.Name, entries})
+		}
+	}
+	return all
 }
 
 func (r *Result) planNode(state *cluster.State, options Options) {

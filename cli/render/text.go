@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/edgelb/edgelb/controllers/allocator"
 )
@@ -22,7 +23,7 @@ func (r *Result) WriteText(w io.Writer) error {
 	}
 	var services []string
 	for _, service := range r.Services {
-		services = append(services, service.String())
+		services = append(append(services, service.String()), service.details()...)
 	}
 	section("Addresses", services...)
 	if node := r.Node; node != nil {
@@ -55,6 +56,20 @@ func (s Service) String() string {
 		return name + ": no address"
 	}
 	return fmt.Sprintf("%s: %s, on %s", name, strings.Join(addresses, " and "), strings.Join(ports, ", "))
+}
+
+func (s Service) details() (lines []string) {
+	for _, old := range s.RetiringAddresses {
+		lines = append(lines, fmt.Sprintf("  retiring: %s (pool %s) answers until %s", old.IP, old.Pool, old.Until.UTC().Format(time.RFC3339)))
+	}
+	for _, denial := range s.Denials {
+		owner := "its own"
+		if denial.Pool != "" {
+			owner = "of pool " + denial.Pool
+		}
+		lines = append(lines, fmt.Sprintf("  denied source ranges: %d %s", denial.Entries, owner))
+	}
+	return lines
 }
 
 func (s Session) lines() []string {

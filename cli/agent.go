@@ -103,7 +103,7 @@ func (a *agentFlags) run(ctx context.Context) error {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	probes := &agentProbes{node: node}
+	probes := &agentProbes{node: node, queries: agent.NewQueries(node)}
 	go serveHTTP(ctx, listener, probes.routes())
 	if a.healthzAddress != "" {
 		go probes.serveNodeCheck(ctx, config.Log, a.healthzAddress)
@@ -119,6 +119,6 @@ func (a *agentFlags) run(ctx context.Context) error {
 	}
 	return agent.Run(ctx, agent.Config{
 		Log: config.Log, REST: rest, Node: config.Plan.Node, Namespace: a.daemon.namespace,
-		Class: a.plan.class, ServiceCIDRs: a.plan.serviceCIDRs, Identity: identity, SetRetiring: probes.retiring.Store,
+		Class: a.plan.class, ServiceCIDRs: a.plan.serviceCIDRs, Identity: identity, SetRetiring: probes.retiring.Store, Queries: probes.queries,
 	}, node)
 }

@@ -2,12 +2,15 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/cli/cluster"
 	"github.com/edgelb/edgelb/cli/diagnose"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 func init() { subcommands = append(subcommands, newExplain) }
@@ -15,76 +18,70 @@ func init() { subcommands = append(subcommands, newExplain) }
 func newExplain() *cobra.Command {
 	var kube kubeFlags
 	var output outputFormat
+	var probe bool
 	command := &cobra.Command{
 		Use:   "explain NAME|ADDRESS",
 		Short: "Draw a service's path from router to pods, and name the first broken link",
 		Long: "Draw the path of an EdgeService, or of a Service of type LoadBalancer, from the routers over edges and nodes to the pods,\n" +
 			"with weights and counters, and name the first broken link and its fix.\nThe exit code is 1 if a link is broken; warnings alone leave it 0.",
-		Example: "  edgelb explain web\n  edgelb explain -n shop svc/checkout\n  edgelb explain 203.0.113.10:443",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New("explain takes one name or address, such as web or 203.0.113.10")
-			}
-			return nil
-		},
+		Example: "  edgelb explain web\n  edgelb explain -n shop svc/checkout --probe\n  edgelb explain 203.0.113.10:443",
+		Args:    oneService,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			explanations, err := explain(cmd.Context(), &kube, args[0])
+			subject, err := findServices(cmd.Context(), &kube, args[0])
+			if err == nil {
+				err = subject.observe(cmd.Context(), probe)
+			}
 			if err != nil {
 				return err
 			}
+			explanations := &diagnose.Explanations{}
+			for _, service := range subject.services {
+				explanations.Services = append(explanations.Services, diagnose.Explain(subject.view, service))
+			}
 			return output.print(cmd.OutOrStdout(), explanations)
 		},
-		ValidArgsFunction: func(cmd *cobra.Command, given []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-			var view diagnose.View
-			if client, namespace, err := kube.connect(); len(given) == 0 && err == nil && client.ReadServices(cmd.Context(), namespace, &view.State) == nil {
-				for _, service := range view.Served() {
-					names = append(names, service.Name)
-				}
-			}
-			return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
-		},
+		ValidArgsFunction: kube.completeService,
 	}
 	kube.register(command)
 	output.register(command)
+	command.Flags().BoolVar(&probe, "probe", false, "also connect from each edge to each pod, and name the hop where that fails")
 	return command
 }
 
-func explain(ctx context.Context, kube *kubeFlags, subject string) (*diagnose.Explanations, error) {
-	client, namespace, err := kube.connect()
-	if err != nil {
-		return nil, err
-	}
-	query, err := diagnose.ParseQuery(subject, namespace)
-	if err != nil {
-		return nil, err
-	}
-	view := &diagnose.View{}
-	if err := client.ReadServices(ctx, query.Namespace, &view.State); err != nil {
-		return nil, err
-	}
-	if err := client.ReadRouting(ctx, &view.State); err != nil {
-		return nil, err
-	}
-	services, err := view.Find(query)
-	if err != nil {
-		return nil, err
-	}
-	if err := client.ReadNodes(ctx, &view.State); err != nil {
-		return nil, err
-	}
-	for _, service := range services {
-		for _, backend := range service.Backends() {
-			found, err := client.Slices(ctx, service.Namespace, backend)
-			if err != nil {
-				return nil, err
-			}
-			view.Slices = append(view.Slices, found...)
+// observe asks the agents. Probes come last, so that they are in no counter.
+func (s *subject) observe(ctx context.Context, probe bool) error {
+	view, questions := s.view, s.view.QuestionsFor(s.services)
+	view.OperatorStopped, view.Agents = s.client.OperatorStopped(ctx), s.client.AskAgents(ctx, questions)
+	view.Traffic = map[model.Owner]diagnose.Traffic{}
+	if start := time.Now(); view.HasTraffic(s.services) {
+		// Only the nodes that have counters have handshakes.
+		readable := slices.DeleteFunc(slices.Clone(questions), func(q cluster.Question) bool { return view.Agents[q.Node].Metrics == nil })
+		for _, service := range s.services {
+			flows, err := s.client.Query(ctx, service.Owner, v1alpha1.EdgeQuerySpec{Action: v1alpha1.QueryFlows, Limit: 1}, readable)
+			view.Traffic[service.Owner] = diagnose.Traffic{Flows: flows, FlowsError: err}
+		}
+		if err := awaitInterval(ctx, start); err != nil {
+			return err
+		}
+		view.EarlierAgents = s.client.AskAgents(ctx, readable)
+		for name, later := range view.EarlierAgents {
+			view.EarlierAgents[name], view.Agents[name] = view.Agents[name], later
 		}
 	}
-	view.OperatorStopped, view.Agents = client.OperatorStopped(ctx), client.AskAgents(ctx, view.QuestionsFor(services))
-	explanations := &diagnose.Explanations{}
-	for _, service := range services {
-		explanations.Services = append(explanations.Services, diagnose.Explain(view, service))
+	for i := 0; probe && i < len(s.services); i++ {
+		if err := s.probe(ctx, s.services[i]); err != nil {
+			return err
+		}
 	}
-	return explanations, nil
+	return nil
+}
+
+func (s *subject) probe(ctx context.Context, service diagnose.Service) (err error) {
+	traffic := s.view.Traffic[service.Owner]
+	traffic.Probes, err = s.client.Query(ctx, service.Owner, v1alpha1.EdgeQuerySpec{Action: v1alpha1.QueryProbe}, s.view.EdgeQuestions())
+	if sources := diagnose.ProbeSources(traffic.Probes); err == nil && len(sources) > 0 {
+		traffic.Traces, err = s.query(ctx, service, v1alpha1.EdgeQuerySpec{Action: v1alpha1.QueryFlows, Clients: sources, Limit: v1alpha1.MaxQueryLimit})
+	}
+	s.view.Traffic[service.Owner] = traffic
+	return err
 }

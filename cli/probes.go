@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/edgelb/edgelb/controllers/agent"
 	"github.com/edgelb/edgelb/edge"
 	"github.com/edgelb/edgelb/edge/httpserver"
 )
@@ -21,6 +22,7 @@ import (
 // agentProbes answers the agent's HTTP requests.
 type agentProbes struct {
 	node     *edge.Node
+	queries  *agent.Queries
 	retiring atomic.Bool
 }
 
@@ -37,6 +39,7 @@ func (p *agentProbes) routes() http.Handler {
 	registry.MustRegister(p.node.Metrics(), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := checkRoutes(map[string]func() error{"/healthz": p.eligible, "/livez": p.node.Alive, "/readyz": p.node.Ready})
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	routes.Handle(agent.QueryRoute, p.queries)
 	return routes
 }
 

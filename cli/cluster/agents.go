@@ -31,6 +31,8 @@ type Agent struct {
 	Unreadable string
 	// Metrics is nil unless they were asked for and read.
 	Metrics Metrics
+	// Read is when they came.
+	Read time.Time
 }
 
 // Question is one agent to ask.
@@ -39,24 +41,30 @@ type Question struct {
 	Port int32
 	// Metrics asks for them, and not just for a sign of life.
 	Metrics bool
+	// TakesQueries is false of an agent of the first release.
+	TakesQueries bool
 }
 
 // AskAgents goes through the API server's proxy: for the agent's pod, or for
 // the node if no pod is known, as when the agent runs as a system service.
 func (c *Client) AskAgents(ctx context.Context, questions []Question) map[string]Agent {
+	return askAll(ctx, c, questions, c.ask)
+}
+
+func askAll[Answer any](ctx context.Context, c *Client, questions []Question, ask func(context.Context, Question, *corev1.Pod) Answer) map[string]Answer {
 	pods := c.agentPods(ctx)
-	answers := make([]Agent, len(questions))
+	answers := make([]Answer, len(questions))
 	var group errgroup.Group
 	group.SetLimit(parallelAsks)
 	for i, question := range questions {
-		group.Go(func() error { answers[i] = c.ask(ctx, question, pods[question.Node]); return nil })
+		group.Go(func() error { answers[i] = ask(ctx, question, pods[question.Node]); return nil })
 	}
 	_ = group.Wait() // failures are answers
-	agents := map[string]Agent{}
+	byNode := map[string]Answer{}
 	for i, question := range questions {
-		agents[question.Node] = answers[i]
+		byNode[question.Node] = answers[i]
 	}
-	return agents
+	return byNode
 }
 
 func (c *Client) agentPods(ctx context.Context) map[string]*corev1.Pod {
@@ -88,13 +96,11 @@ func notRunning(pod *corev1.Pod) string {
 }
 
 func (c *Client) ask(ctx context.Context, question Question, pod *corev1.Pod) Agent {
-	request, name, resource := c.core.Get(), question.Node, "nodes"
 	if pod != nil {
 		// kubelet's word saves a request for each node of a large cluster.
 		if evidence := notRunning(pod); evidence != "" || !question.Metrics {
 			return Agent{Stopped: evidence}
 		}
-		request, name, resource = request.Namespace(pod.Namespace), pod.Name, "pods"
 	}
 	if question.Port == 0 {
 		return Agent{}
@@ -105,14 +111,34 @@ func (c *Client) ask(ctx context.Context, question Question, pod *corev1.Pod) Ag
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	body, err := request.Resource(resource).Name(fmt.Sprintf("http:%s:%d", name, question.Port)).SubResource("proxy").Suffix(path).MaxRetries(0).DoRaw(ctx)
-	switch {
-	case err == nil && question.Metrics:
+	switch body, err := c.get(ctx, question, pod, path); {
+	case err != nil:
+		return unreached(question, pod, body, err)
+	case question.Metrics:
 		return parseMetrics(body)
-	case err == nil:
-		return Agent{}
+	}
+	return Agent{}
+}
+
+func (c *Client) get(ctx context.Context, question Question, pod *corev1.Pod, path ...string) ([]byte, error) {
+	request, name := c.core.Get(), question.Node
+	if pod != nil {
+		request, name = request.Namespace(pod.Namespace), pod.Name
+	}
+	return request.Resource(proxied(pod)).Name(fmt.Sprintf("http:%s:%d", name, question.Port)).SubResource("proxy").Suffix(path...).MaxRetries(0).DoRaw(ctx)
+}
+
+func proxied(pod *corev1.Pod) string {
+	if pod == nil {
+		return "nodes"
+	}
+	return "pods"
+}
+
+func unreached(question Question, pod *corev1.Pod, body []byte, err error) Agent {
+	switch {
 	case apierrors.IsForbidden(err):
-		return Agent{Unreadable: "you may not get " + resource + "/proxy"}
+		return Agent{Unreadable: "you may not get " + proxied(pod) + "/proxy"}
 	case errors.Is(err, context.DeadlineExceeded):
 		return Agent{Unreadable: fmt.Sprintf("the API server got no answer from port %d", question.Port)}
 	case pod == nil && bytes.Contains(body, []byte("connection refused")):
@@ -127,12 +153,12 @@ func (c *Client) ask(ctx context.Context, question Question, pod *corev1.Pod) Ag
 type Metrics map[string]*dto.MetricFamily
 
 func parseMetrics(text []byte) Agent {
-	parser := expfmt.NewTextParser(model.UTF8Validation)
+	read, parser := time.Now(), expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
 	if err != nil {
 		return Agent{Unreadable: "its answer is not in Prometheus' format: " + err.Error()}
 	}
-	return Agent{Metrics: families}
+	return Agent{Metrics: families, Read: read}
 }
 
 // Value returns the counter or gauge that has all these labels, given as name, value, name, value.

@@ -21,9 +21,9 @@ import (
 	"github.com/edgelb/edgelb/controllers/operator"
 )
 
-// Client only reads.
+// Client writes nothing but EdgeQueries.
 type Client struct {
-	objects client.Reader
+	objects client.Client
 	core    rest.Interface
 }
 

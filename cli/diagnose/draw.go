@@ -32,6 +32,7 @@ func (all Explanations) WriteText(w io.Writer) error {
 			p.path(path, len(e.Spec.Backends) > 1)
 		}
 		p.counters(e)
+		p.probes(e.Probes)
 		p.notes(e.Notes)
 		p.verdict(e.Findings)
 	}
@@ -225,8 +226,8 @@ func (p *page) counters(e *Explanation) {
 	}
 	for _, c := range e.Counters {
 		row := []string{c.Node, fmt.Sprint(c.Connections), count(c.PacketsIn, "packet") + ", " + size(c.BytesIn), count(c.PacketsOut, "packet") + ", " + size(c.BytesOut)}
-		if e.Spec.Mode == v1alpha1.ModeDirect {
-			row[3] = "-" // replies pass no edge
+		if e.Spec.Mode == v1alpha1.ModeDirect && c.PacketsOut == 0 {
+			row[3] = "-" // replies pass no edge, and are counted where the pod is
 		}
 		if e.Spec.Limits != nil {
 			row = append(row, fmt.Sprint(c.RateDrops), fmt.Sprint(c.ConnectionDrops))

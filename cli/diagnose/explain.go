@@ -48,16 +48,15 @@ func (v *View) QuestionsFor(services []Service) []cluster.Question {
 	for _, n := range v.nodes() {
 		if !n.down() && (holders[n.Name] || n.isEdge()) {
 			metrics := slices.ContainsFunc(services, func(s Service) bool { return s.asksMetrics(n) })
-			questions = append(questions, cluster.Question{Node: n.Name, Port: n.report.HTTPPort, Metrics: metrics})
+			questions = append(questions, n.question(metrics))
 		}
 	}
 	return questions
 }
 
-// asksMetrics is true of edges, and of workers in mode Direct if they check their pods or apply limits.
+// asksMetrics is true of edges, and of workers in mode Direct, which count replies, check their pods and apply limits.
 func (s Service) asksMetrics(n *node) bool {
-	spec := s.edgeService.Spec
-	return n.isEdge() || spec.Mode == v1alpha1.ModeDirect && (spec.Limits != nil || spec.HealthCheck != nil)
+	return n.isEdge() || s.edgeService.Spec.Mode == v1alpha1.ModeDirect
 }
 
 // Explain follows a service's traffic. The view must hold its backends' EndpointSlices.
@@ -72,6 +71,7 @@ func Explain(v *View, s Service) *Explanation {
 	e.Paths = t.traceAddresses()
 	t.judgeNodes()
 	t.readCounters(e)
+	t.judgeReplies(e, t.judgeProbes(e))
 	e.Findings = merged(t.found)
 	return e
 }

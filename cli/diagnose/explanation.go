@@ -28,6 +28,8 @@ type Explanation struct {
 	Paths []Path                   `json:"paths"`
 	// Counters are by node, for all addresses and ports together.
 	Counters []Counters `json:"counters"`
+	// Probes are there only with --probe.
+	Probes []ProbeResult `json:"probes,omitempty"`
 	// Findings starts with the first broken link, if there is one.
 	Findings Findings `json:"findings"`
 	Notes    []string `json:"notes,omitempty"`

@@ -15,6 +15,7 @@ import (
 	"github.com/edgelb/edgelb/cli/cluster"
 	"github.com/edgelb/edgelb/edge/hostcheck"
 	"github.com/edgelb/edgelb/edge/iprange"
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // View is all that is known of a cluster.
@@ -22,6 +23,9 @@ type View struct {
 	cluster.State
 	Agents          map[string]cluster.Agent
 	OperatorStopped bool
+	// EarlierAgents, if there is traffic, are a reading from a second before Agents.
+	EarlierAgents map[string]cluster.Agent
+	Traffic       map[model.Owner]Traffic
 }
 
 const (
@@ -65,7 +69,7 @@ func (v *View) Questions() []cluster.Question {
 	var questions []cluster.Question
 	for _, n := range v.nodes() {
 		if !n.down() {
-			questions = append(questions, cluster.Question{Node: n.Name, Port: n.report.HTTPPort})
+			questions = append(questions, n.question(false))
 		}
 	}
 	return questions

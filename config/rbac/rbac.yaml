@@ -105,6 +105,13 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - edgelb.io
+  resources:
+  - edgequeries
+  verbs:
+  - delete
+  - list
+- apiGroups:
   - networking.k8s.io
   resources:
   - servicecidrs
@@ -163,6 +170,13 @@ rules:
   verbs:
   - patch
   - update
+- apiGroups:
+  - edgelb.io
+  resources:
+  - edgequeries
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - networking.k8s.io
   resources:

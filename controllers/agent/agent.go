@@ -39,6 +39,7 @@ type Config struct {
 	Identity v1alpha1.EdgeNodeStatus
 	// SetRetiring is told, at each change of this Node, whether it is about to be deleted.
 	SetRetiring func(bool)
+	Queries     *Queries
 }
 
 type clients struct {
@@ -106,6 +107,8 @@ func Run(ctx context.Context, config Config, node *edge.Node) error {
 		watch(ctx, log, source{client: api.edgelb, resource: "edgepeers"}, &v1alpha1.EdgePeer{}, routers.setPeer, routers.removePeer),
 		watch(ctx, log, source{client: api.core, resource: "secrets", namespace: config.Namespace}, &corev1.Secret{}, routers.setSecret, routers.removeSecret),
 	}
+	// Forwarding does not wait for these.
+	watch(ctx, log, source{client: api.edgelb, resource: "edgequeries", absent: notInstalled}, &v1alpha1.EdgeQuery{}, config.Queries.set, config.Queries.remove)
 	if len(config.ServiceCIDRs) > 0 {
 		node.Edit(func(c *edge.Cluster) { c.SetServiceRanges(config.ServiceCIDRs) })
 	} else {

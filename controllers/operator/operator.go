@@ -171,6 +171,7 @@ func (o *operator) start(ctx context.Context, mgr manager.Manager) error {
 		addController(mgr, "edgepeer", o.peerQueue, 1, o.reconcilePeer),
 		addController(mgr, "edgenode", o.nodeQueue, 1, o.reconcileNode),
 		addController(mgr, "replication-key", o.keyQueue, 1, o.reconcileKey),
+		mgr.Add(manager.RunnableFunc(o.expireQueries)),
 	)
 }
 

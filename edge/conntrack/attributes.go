@@ -20,8 +20,11 @@ const (
 	ctaSeqAdjOriginal = 15
 	ctaSeqAdjReply    = 16
 	ctaZone           = 18
+	ctaTimestamp      = 20
 	ctaMarkMask       = 21
 	ctaSynProxy       = 24
+
+	timestampStart = 1
 
 	tupleIP    = 1
 	tupleProto = 2

@@ -30,6 +30,8 @@ func decode(m nl.Message, e *Entry) bool {
 			e.Mark = uint32(value.Uint())
 		case ctaID:
 			e.ID = uint32(value.Uint())
+		case ctaTimestamp:
+			e.Start = time.Unix(0, int64(value.Get(timestampStart).Uint()))
 		case ctaProtoInfo:
 			decodeTCP(value.Get(protoInfoTCP), e)
 		case ctaSeqAdjOriginal, ctaSeqAdjReply:

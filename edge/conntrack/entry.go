@@ -31,7 +31,9 @@ type Entry struct {
 	Status                  Status
 	// Timeout is the time left, rounded down to seconds.
 	Timeout time.Duration
-	State   TCPState
+	// Start is zero unless nf_conntrack_timestamp was on when the entry was made.
+	Start time.Time
+	State TCPState
 	// Flags are those of the original and of the reply direction.
 	Flags   [2]TCPFlags
 	Offsets Offsets
@@ -76,6 +78,11 @@ const (
 	TimeWait
 	Closed
 )
+
+func (s TCPState) String() string {
+	names := [...]string{"NONE", "SYN_SENT", "SYN_RECV", "ESTABLISHED", "FIN_WAIT", "CLOSE_WAIT", "LAST_ACK", "TIME_WAIT", "CLOSE", "SYN_SENT2"}
+	return names[min(int(s), len(names)-1)]
+}
 
 // TCPFlags are the tracker's flags for one direction.
 type TCPFlags uint8

@@ -80,5 +80,13 @@ func (m Marks) Keep() uint32 { return m.All() }
 // Return returns the mark of a flow that came from the given edge.
 func (m Marks) Return(id EdgeID) uint32 { return uint32(id) << bits.TrailingZeros32(m.Mask) }
 
+// EdgeOf reverses Return. It returns zero for the other conntrack marks.
+func (m Marks) EdgeOf(mark uint32) EdgeID {
+	if mark&m.Masquerade != 0 || mark&m.Mask == m.Steer() {
+		return 0
+	}
+	return EdgeID(mark & m.Mask >> bits.TrailingZeros32(m.Mask))
+}
+
 // MaxEdgeID returns the highest id that fits in the mask.
 func (m Marks) MaxEdgeID() EdgeID { return EdgeID(m.Mask>>bits.TrailingZeros32(m.Mask) - 1) }

@@ -47,6 +47,13 @@ rules:
   - patch
   - update
 - apiGroups:
+  - edgelb.io
+  resources:
+  - edgequeries
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - networking.k8s.io
   resources:
   - servicecidrs

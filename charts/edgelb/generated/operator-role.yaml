@@ -80,6 +80,13 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - edgelb.io
+  resources:
+  - edgequeries
+  verbs:
+  - delete
+  - list
+- apiGroups:
   - networking.k8s.io
   resources:
   - servicecidrs

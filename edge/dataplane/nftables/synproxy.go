@@ -28,10 +28,10 @@ func (b *base) hideFromSYNProxy() rules {
 	if !b.uses(b.synProxied) {
 		return nil
 	}
-	// The checksum is left alone, and is right again once the flags are. Two bytes are
-	// written, since nft 1.0.6 lists a write of the flags alone in a form that it cannot load.
+	// The checksum is left alone, and is right again once the flags are. The next byte is written
+	// too, unchanged, since nft 1.0.6 lists a write of the flags alone in a form that it cannot load.
 	swap := func(from, to int) string {
-		return fmt.Sprintf("tcp flags & %#x == %#x @th,96,16 set @th,96,16 ^ %#x return", disguisedFlags, from, from^to)
+		return fmt.Sprintf("tcp flags & %#x == %#x @th,104,16 set @th,104,16 ^ %#x return", disguisedFlags, from, (from^to)<<8)
 	}
 	var hide, reveal rules
 	for _, disguise := range disguises {

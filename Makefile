@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
 LAB_TOOLS  := go ip nft iptables conntrack curl etcd bird vtysh kube-apiserver kubectl helm
-TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool kube-proxy
+TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool prometheus kube-proxy
 SLOW_TOOLS := haproxy iperf3 containerd runc /usr/lib/cni/bridge kubelet kube-controller-manager kube-scheduler
 
 # These would take `make test` past 20 minutes on two slow cores.

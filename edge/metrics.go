@@ -27,6 +27,7 @@ var (
 	serviceDrops       = describe("service_limit_drops_total", "Packets dropped by a service's limits on this node.", "namespace", "name", "kind", "limit")
 	serviceDenied      = describe("service_denied_packets_total", "Packets to a service from denied sources, dropped on this node.", "namespace", "name", "kind")
 	serviceOnlyUDP     = describe("service_udp_only", "1 for each service that has only UDP ports, and so need not answer.", "namespace", "name", "kind")
+	serviceRestricted  = describe("service_restricted", "1 for each service that has source ranges, and so does not answer everyone.", "namespace", "name", "kind")
 	serviceEndpoints   = describe("service_ready_endpoints", "Endpoints to which this edge sends a service's new connections.", "namespace", "name", "kind")
 	checkFailing       = describe("health_check_failing", "1 for each endpoint that fails a health check from this node.", "target")
 
@@ -178,6 +179,9 @@ func (m *metrics) collectServices(s samples) {
 		}
 		if t.Announced && t.OnlyUDP {
 			s.flag(serviceOnlyUDP, true, labels()...)
+		}
+		if t.Announced && t.Restricted {
+			s.flag(serviceRestricted, true, labels()...)
 		}
 		if t.Denying {
 			s.counter(serviceDenied, t.DeniedDrops, labels()...)

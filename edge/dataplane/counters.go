@@ -25,6 +25,8 @@ type Traffic struct {
 	Announced, Answering, Limited, Denying bool
 	// OnlyUDP says that the service need not answer.
 	OnlyUDP bool
+	// Restricted says that it has source ranges. On nftables, what they drop is in PacketsIn.
+	Restricted bool
 }
 
 // Traffic waits for the write in progress, but no write waits for it.
@@ -51,6 +53,7 @@ func (s *Stack) Traffic(ctx context.Context) (map[model.Owner]Traffic, error) {
 			t, known := traffic[frontend.Owner]
 			t.OnlyUDP = (t.OnlyUDP || !known) && frontend.Protocol == model.UDP
 			t.Answering, t.Denying = t.Answering || frontend.FromEdge != nil, t.Denying || len(frontend.Denied) > 0
+			t.Restricted = t.Restricted || frontend.Restricted
 			t.DeniedDrops += c.DeniedDrops
 			t.Announced, t.Limited = t.Announced || frontend.Announced, t.Limited || frontend.Limits != model.Limits{}
 			t.Connections += c.Connections

@@ -53,14 +53,26 @@ func TestAlerts(t *testing.T) {
 	}
 }
 
+type dashboard struct {
+	Templating struct {
+		List []struct{ Name, Type, Query string }
+	}
+	Panels []struct {
+		Title   string
+		Targets []struct{ Expr, LegendFormat string }
+	}
+}
+
+func readDashboard(t *testing.T) (d dashboard) {
+	t.Helper()
+	check(t, json.Unmarshal([]byte(read(t, dashboardFile)), &d))
+	return d
+}
+
 func TestDashboardQueriesParse(t *testing.T) {
 	t.Parallel()
-	var dashboard struct {
-		Panels []struct{ Targets []struct{ Expr string } }
-	}
-	check(t, json.Unmarshal([]byte(read(t, dashboardFile)), &dashboard))
 	rules, count := "groups:\n- name: dashboard\n  rules:\n", 0
-	for _, panel := range dashboard.Panels {
+	for _, panel := range readDashboard(t).Panels {
 		for _, target := range panel.Targets {
 			count++
 			rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", count, strings.ReplaceAll(target.Expr, "$__rate_interval", "5m"))
@@ -120,7 +132,7 @@ func TestChartShipsMonitoring(t *testing.T) {
 
 var metricName = regexp.MustCompile(`\bedgelb_[a-z_]+`)
 
-// Some series exist only with BFD, limits, or a check that fails.
+// Some series exist only with BFD, limits, source ranges, UDP alone, or a check that fails.
 func (s site) testNamedMetricsAreServed(t *testing.T) {
 	edge := s.Host("edge1")
 	var peer v1alpha1.EdgePeer
@@ -128,6 +140,8 @@ func (s site) testNamedMetricsAreServed(t *testing.T) {
 	s.Pods(t, "ailing", lab.Placement{"worker1": 2}).Pods()[0].SetHealth(http.StatusServiceUnavailable)
 	s.Expose(t, "ailing", "healthCheck: {type: HTTP, path: /healthz}", "limits: {connectionsPerSource: 10}")
 	defer s.Delete(t, "EdgeService", "ailing")
+	s.Expose(t, "guarded", "backends: [{service: web}]", "ports: [{protocol: UDP, port: 80}]", "sourceRanges: [192.0.2.0/24]", "deniedSourceRanges: [192.0.2.10]")
+	defer s.Delete(t, "EdgeService", "guarded")
 
 	var served string
 	lab.Eventually(t, "each metric that the alerts, the dashboard and the docs name is served", func() error {

@@ -57,6 +57,32 @@ groups:
     annotations:
       summary: No edge has an endpoint for {{ $labels.namespace }}/{{ $labels.name }}.
       description: Run edgelb explain {{ $labels.namespace }}/{{ $labels.name }}.
+  - alert: EdgelbServiceNotAnnounced
+    expr: max by (kind, namespace, name) (edgelb_service_announcing_edges) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: No edge announces {{ $labels.namespace }}/{{ $labels.name }}.
+      description: Routers have no path to it. Run edgelb explain {{ $labels.namespace }}/{{ $labels.name }}.
+  - alert: EdgelbServiceNotAnswering
+    # Replies may leave by any node. One-way UDP is legitimate, so a UDP-only service must have answered before.
+    # What sourceRanges drop can count as "in", so a service that has them must have let a connection in.
+    expr: |
+      sum by (kind, namespace, name) (rate(edgelb_service_packets_total{direction="in"}[5m])) > 0.1
+      unless sum by (kind, namespace, name) (rate(edgelb_service_packets_total{direction="out"}[5m])) > 0
+      unless (
+        max by (kind, namespace, name) (edgelb_service_udp_only)
+        unless max by (kind, namespace, name) (max_over_time(edgelb_service_packets_total{direction="out"}[1h])) > 0
+      )
+      unless (
+        max by (kind, namespace, name) (edgelb_service_restricted)
+        unless sum by (kind, namespace, name) (rate(edgelb_service_connections_total[5m])) > 0
+      )
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Packets reach {{ $labels.namespace }}/{{ $labels.name }}, and none is answered.
+      description: Look for a network policy or a firewall on the workers. Run edgelb explain {{ $labels.namespace }}/{{ $labels.name }} --probe.
   - alert: EdgelbServicesNotReady
     expr: max(edgelb_services_not_ready) > 0
     for: 15m
@@ -78,6 +104,13 @@ groups:
     annotations:
       summary: The conntrack table of {{ $labels.node }} is over 80% full.
       description: A full one drops new connections. Raise agent.conntrack.min, or set limits on the busy service.
+  - alert: EdgelbReplicationBroken
+    expr: edgelb_replication_peers_missing > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: An edge that is up has no replication session with {{ $labels.node }}.
+      description: Open connections would break if an edge failed. Check the replication port between the nodes, and run edgelb doctor.
   - alert: EdgelbReplicationLags
     expr: edgelb_replication_lag_seconds > 5
     for: 5m

@@ -196,3 +196,76 @@ tests:
       exp_annotations:
         summary: Something keeps altering edgelb's rules on edge1.
         description: Each time, traffic stops until the agent has put it back. Look for a firewall or network manager that flushes.
+- interval: 1m
+  input_series:
+  - {series: 'edgelb_replication_peers_missing{node="edge1"}', values: 1x40}
+  - {series: 'edgelb_replication_peers_missing{node="edge2"}', values: 0x17 1 1 1 0x20}
+  alert_rule_test:
+  - {alertname: EdgelbReplicationBroken, eval_time: 4m}
+  - alertname: EdgelbReplicationBroken
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning, node: edge1}
+      exp_annotations:
+        summary: An edge that is up has no replication session with edge1.
+        description: Open connections would break if an edge failed. Check the replication port between the nodes, and run edgelb doctor.
+- interval: 1m
+  input_series:
+  - {series: 'edgelb_service_announcing_edges{pod="a",kind="EdgeService",namespace="shop",name="web"}', values: 0x40}
+  - {series: 'edgelb_service_announcing_edges{pod="a",kind="Service",namespace="shop",name="web"}', values: 1x40}
+  alert_rule_test:
+  - {alertname: EdgelbServiceNotAnnounced, eval_time: 4m}
+  - alertname: EdgelbServiceNotAnnounced
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning, kind: EdgeService, namespace: shop, name: web}
+      exp_annotations:
+        summary: No edge announces shop/web.
+        description: Routers have no path to it. Run edgelb explain shop/web.
+- interval: 1m
+  input_series:
+  # It never answered.
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="web",direction="in"}', values: 0+60x40}
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="web",direction="out"}', values: 0x40}
+  # It answered, and then its counters began anew.
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="dns",direction="in"}', values: 0+60x40}
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="dns",direction="out"}', values: 0+60x5 0x35}
+  - {series: 'edgelb_service_udp_only{node="edge1",kind="EdgeService",namespace="shop",name="dns"}', values: 1x40}
+  # One-way UDP.
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="syslog",direction="in"}', values: 0+60x40}
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="syslog",direction="out"}', values: 0x40}
+  - {series: 'edgelb_service_udp_only{node="edge1",kind="EdgeService",namespace="shop",name="syslog"}', values: 1x40}
+  # Its replies leave by a worker.
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="direct",direction="in"}', values: 0+60x40}
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="direct",direction="out"}', values: 0x40}
+  - {series: 'edgelb_service_packets_total{node="worker1",kind="EdgeService",namespace="shop",name="direct",direction="out"}', values: 0+60x40}
+  # Its source ranges drop all that comes.
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="private",direction="in"}', values: 0+60x40}
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="private",direction="out"}', values: 0x40}
+  - {series: 'edgelb_service_restricted{node="edge1",kind="EdgeService",namespace="shop",name="private"}', values: 1x40}
+  - {series: 'edgelb_service_connections_total{node="edge1",kind="EdgeService",namespace="shop",name="private"}', values: 7x40}
+  # They let clients in.
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="office",direction="in"}', values: 0+60x40}
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="office",direction="out"}', values: 0x40}
+  - {series: 'edgelb_service_restricted{node="edge1",kind="EdgeService",namespace="shop",name="office"}', values: 1x40}
+  - {series: 'edgelb_service_connections_total{node="edge1",kind="EdgeService",namespace="shop",name="office"}', values: 0+10x40}
+  # A stray packet now and then.
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="idle",direction="in"}', values: 0+3x40}
+  - {series: 'edgelb_service_packets_total{node="edge1",kind="EdgeService",namespace="shop",name="idle",direction="out"}', values: 0x40}
+  alert_rule_test:
+  - {alertname: EdgelbServiceNotAnswering, eval_time: 4m}
+  - alertname: EdgelbServiceNotAnswering
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning, kind: EdgeService, namespace: shop, name: web}
+      exp_annotations:
+        summary: Packets reach shop/web, and none is answered.
+        description: Look for a network policy or a firewall on the workers. Run edgelb explain shop/web --probe.
+    - exp_labels: {severity: warning, kind: EdgeService, namespace: shop, name: dns}
+      exp_annotations:
+        summary: Packets reach shop/dns, and none is answered.
+        description: Look for a network policy or a firewall on the workers. Run edgelb explain shop/dns --probe.
+    - exp_labels: {severity: warning, kind: EdgeService, namespace: shop, name: office}
+      exp_annotations:
+        summary: Packets reach shop/office, and none is answered.
+        description: Look for a network policy or a firewall on the workers. Run edgelb explain shop/office --probe.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -63,6 +64,9 @@ func checkCustom(ctx context.Context, o object) []problem {
 		return []problem{{message: "the built-in CRDs cannot be read: " + err.Error()}}
 	}
 	d := all[textAt(o, "kind")]
+	if errs := misfitSources(o, d.structure); errs != nil {
+		return fromFields(errs)
+	}
 	var problems []problem
 	for _, path := range pruning.PruneWithOptions(o, d.structure, true, schema.UnknownFieldPathOptions{TrackUnknownFieldPaths: true}) {
 		problems = append(problems, problem{path, "unknown field" + knownFields(d.structure, path)})
@@ -108,6 +112,26 @@ func overfull(value any, structure *schema.Structural, path *field.Path) (found 
 		}
 	}
 	return found
+}
+
+// misfitSources checks the type and length of denied sources, for validation takes seconds over thousands of such errors.
+func misfitSources(o object, structure *schema.Structural) (errs field.ErrorList) {
+	const name = "deniedSourceRanges"
+	spec, _ := o["spec"].(object)
+	list, _ := spec[name].([]any)
+	entry := structure.Properties["spec"].Properties[name].Items
+	if entry == nil {
+		return nil
+	}
+	for i, item := range list {
+		path, most := field.NewPath("spec", name).Index(i), int(*entry.ValueValidation.MaxLength)
+		if text, ok := item.(string); !ok {
+			errs = append(errs, field.TypeInvalid(path, item, "must be a string; put it in quotes"))
+		} else if utf8.RuneCountInString(text) > most {
+			errs = append(errs, field.TooLong(path, text, most))
+		}
+	}
+	return errs
 }
 
 // blocksRules is true of the errors after which the API server runs no CEL, whose cost they leave unbounded.

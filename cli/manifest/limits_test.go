@@ -49,6 +49,8 @@ func TestInputPastALimitIsRefusedBriefly(t *testing.T) {
 		"10,000 unknown keys":        {pool + numbered(10_000, "  k%d: 1\n"), "more errors in this object"},
 		"40,000 bad entries":         {pool + "  addresses: [" + strings.Repeat("1,", 40_000) + "]", "spec.addresses: Too many: 40000: must have at most 256 items"},
 		"10,000 bad prefixes":        {pool + "  addresses: [192.0.2.1]\n  deniedSourceRanges:\n" + numbered(10_000, "  - 2001:db8::%x/129\n"), "must be a CIDR or an address"},
+		"10,000 unquoted prefixes":   {pool + "  deniedSourceRanges:\n" + numbered(10_000, "  - 2001:db8:%x::\n"), "put it in quotes"},
+		"10,000 long prefixes":       {pool + "  deniedSourceRanges:\n" + numbered(10_000, "  - %070dx\n"), "deniedSourceRanges[0]: Too long"},
 		"20,000 bad expressions":     {pool + "  nodeSelector: {matchExpressions: [" + strings.Repeat("{},", 20_000) + "]}", "the spec has more than 12000 values"},
 		"a long key":                 {pool + "  ? " + strings.Repeat("k", 1<<20) + "\n  : 1", "kkk: unknown field"},
 		"a long name":                {strings.Replace(pool, "name: a", "name: "+strings.Repeat("a", 1<<20), 1), "must be no more than 253"},

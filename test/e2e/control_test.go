@@ -30,6 +30,7 @@ func TestTrafficControl(t *testing.T) {
 		{"SYN proxy and reused ports", proxiesReusedPorts},
 		{"SYN proxy and resets", proxiesResets},
 		{"denied sources", deniesSources},
+		{"denied sources of stateless UDP", deniesUntrackedSources},
 		{"a new address beside the old", inModes(overlapsAddresses, "DNAT", "Direct")},
 		{"stateless UDP", tracksNothing},
 		{"an external IP inside a port range", keepsItsRangeFromAnExternalIP},

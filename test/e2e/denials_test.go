@@ -84,13 +84,7 @@ func deniesSources(t *testing.T, l *lab.Lab) {
 			}
 			for name := range specs {
 				l.AwaitCondition(t, "EdgeService", name, "Programmed", metav1.ConditionTrue, "")
-				counted := 0.0
-				for _, edge := range l.Edges() {
-					counted += edge.Metric(t, "edgelb_service_denied_packets_total", `name="`+name+`"`)
-				}
-				if counted < 16 {
-					t.Errorf("%s counted %v denied packets, though 16 SYNs alone went unanswered", name, counted)
-				}
+				awaitDenied(t, l, name, 16)
 			}
 
 			row.deny(nil)
@@ -101,6 +95,58 @@ func deniesSources(t *testing.T, l *lab.Lab) {
 			}
 		})
 	}
+}
+
+// deniesUntrackedSources has sockets that were answered before the edit, as open connections would be.
+func deniesUntrackedSources(t *testing.T, l *lab.Lab) {
+	spec := []string{"mode: Direct", "connectionTracking: Disabled", "ports: [{port: 80, protocol: UDP}]"}
+	if l.Options.Dataplane == lab.IPTables {
+		refusedOnIPTables(t, l, append(spec, "deniedSourceRanges: "+yamlList(l.Client.All()...))...)
+		return
+	}
+	const name = "denying-untracked"
+	pods := l.Pods(t, name, lab.Placement{"worker1": 1, "edge1": 1}, lab.DualStack).Pods()
+	addrs := l.Expose(t, name, spec...)
+	defer l.Delete(t, "EdgeService", name)
+	awaitEachPod(t, l, addrs, lab.UDP, 80, pods...)
+	var load lab.Load
+	for _, addr := range addrs.All() {
+		load = append(load, l.Client.Hold(t, lab.At(addr, 80), 16, lab.Datagrams))
+	}
+	ask := func(addr, from netip.Addr, timeout time.Duration) lab.Replies {
+		return l.Client.Send(lab.Requests{To: lab.At(addr, 80), From: from, Protocol: lab.UDP, Count: 32, Parallel: 32, Timeout: timeout})
+	}
+
+	l.Expose(t, name, append(spec, "deniedSourceRanges: "+yamlList(l.Client.All()...))...)
+	load.Check(quietFor).NoneAnswered(t)
+	before := pods[0].Requests() + pods[1].Requests()
+	for _, addr := range addrs.All() {
+		ask(addr, l.Client.Like(addr), quietFor).NoneAnswered(t)
+	}
+	if reached := pods[0].Requests() + pods[1].Requests() - before; reached > 0 {
+		t.Errorf("%d denied datagrams reached a pod", reached)
+	}
+	for _, addr := range addrs.All() {
+		ask(addr, lab.SecondClient.Like(addr), 5*time.Second).AllAnswered(t)
+	}
+	awaitDenied(t, l, name, 64)
+
+	l.Expose(t, name, spec...)
+	awaitEachPod(t, l, addrs, lab.UDP, 80, pods...)
+}
+
+func awaitDenied(t *testing.T, l *lab.Lab, name string, atLeast float64) {
+	t.Helper()
+	lab.Eventually(t, name+" counts the packets that went unanswered", func() error {
+		counted := 0.0
+		for _, edge := range l.Edges() {
+			counted += edge.Metric(t, "edgelb_service_denied_packets_total", `name="`+name+`"`)
+		}
+		if counted < atLeast {
+			return fmt.Errorf("it counts %v, want at least %v", counted, atLeast)
+		}
+		return nil
+	})
 }
 
 func overlapsAddresses(t *testing.T, l *lab.Lab, m mode) {

@@ -5,15 +5,19 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
@@ -26,6 +30,7 @@ func TestDirect(t *testing.T) {
 	t.Run("pods on an edge", s.podsOnAnEdge)
 	t.Run("source ranges", s.sourceRanges)
 	t.Run("session affinity", s.sessionAffinity)
+	t.Run("an edge may probe the pods, on their port only", s.admitsProbes)
 	t.Run("an address cannot be shared", s.notShared)
 	t.Run("connections survive a change of weights", func(t *testing.T) {
 		s.changeWeights(t, "pinned").NoneBroken(t)
@@ -45,6 +50,41 @@ func TestDirect(t *testing.T) {
 }
 
 type directScene struct{ *lab.Lab }
+
+// admitsProbes has few pods on one node and many on another, since they are admitted in different ways.
+func (s directScene) admitsProbes(t *testing.T) {
+	service, _ := exposePods(t, s.Lab, "probed", lab.Placement{"worker1": 5, "worker2": 1, "edge2": 1}, "mode: Direct")
+	defer s.Delete(t, "EdgeService", "probed")
+	edge := s.Host("edge1")
+	marks, _ := model.NewMarks(model.DefaultMarkMask, model.DefaultMasqueradeBit)
+	probe := func(to netip.AddrPort, timeout time.Duration) error {
+		dialer := net.Dialer{Timeout: timeout, LocalAddr: &net.TCPAddr{IP: edge.Like(to.Addr()).AsSlice()}}
+		dialer.Control = func(_, _ string, raw syscall.RawConn) (err error) {
+			_ = raw.Control(func(fd uintptr) {
+				err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, int(marks.Owned(marks.Steer())))
+			})
+			return err
+		}
+		return edge.Do(func() error {
+			conn, err := dialer.Dial("tcp", to.String())
+			if err != nil {
+				return err
+			}
+			return conn.Close()
+		})
+	}
+	for _, pod := range service.Pods() {
+		for _, addr := range pod.All() {
+			if err := probe(lab.At(addr, lab.PodPort), 5*time.Second); err != nil {
+				t.Errorf("the probe of %s: %v", pod.Name, err)
+			}
+			// The pod would refuse it.
+			if err := probe(lab.At(addr, 9), quietFor/3); !os.IsTimeout(err) {
+				t.Errorf("another port of %s gave %v, want silence", pod.Name, err)
+			}
+		}
+	}
+}
 
 // awaitNextHops waits until each edge's kernel route to the address has these weights, in order of node name.
 func (s directScene) awaitNextHops(t *testing.T, address netip.Addr, want ...int) {

@@ -29,13 +29,16 @@ var (
 	}
 )
 
-func TestUpgrade(t *testing.T) {
+func released(t *testing.T) version {
 	binary := os.Getenv("EDGELB_RELEASE")
 	if binary == "" {
 		t.Fatal("EDGELB_RELEASE must name a released program, at the top of its source: use `make test-upgrade`")
 	}
-	release := version{"the release", binary, filepath.Join(filepath.Dir(binary), "charts/edgelb")}
-	current := version{"this version", lab.Binary(t), lab.Chart()}
+	return version{"the release", binary, filepath.Join(filepath.Dir(binary), "charts/edgelb")}
+}
+
+func TestUpgrade(t *testing.T) {
+	release, current := released(t), version{"this version", lab.Binary(t), lab.Chart()}
 	for _, dataplane := range []string{lab.NFTables, lab.IPTables} {
 		t.Run(dataplane, func(t *testing.T) {
 			t.Parallel()

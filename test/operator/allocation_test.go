@@ -101,29 +101,53 @@ func (c cluster) testSharing(t *testing.T) {
 }
 
 func (c cluster) testEdits(t *testing.T) {
-	n := c.tenant(t, "edits", "'10.40.0.1 - 10.40.0.1', ' 10.40.0.255/32', 'fd00:40::1'")
-	for _, pin := range []string{"", "addresses: [10.40.0.1]"} {
-		set := func(name, key string) {
-			n.edgeService(name, "sharingKey: "+key, "ports: [{port: "+name[1:]+"}]", pin)
-		}
-		for _, name := range []string{"p25", "p80"} {
-			set(name, "old")
-			n.await(name, "Allocated", yes, "holds 10.40.0.1")
-		}
-		set("p25", "new")
-		n.await("p25", "Allocated", no, "give it the new key too")
-		set("p80", "new")
-		for _, name := range []string{"p25", "p80"} {
-			n.await(name, "Allocated", yes, "holds 10.40.0.1")
-		}
-		set("p80", "old")
+	for name, test := range map[string]func(*testing.T){
+		"pinned sharers change their key": func(t *testing.T) {
+			c.tenant(t, "pinned-keys", "10.40.0.1-10.40.0.2").changeKeys("10.40.0.1", "addresses: [10.40.0.1]")
+		},
+		"other sharers change their key": func(t *testing.T) {
+			c.tenant(t, "keys", "10.41.0.1-10.41.0.2").changeKeys("10.41.0.1")
+		},
+		"status follows ipFamilies": func(t *testing.T) {
+			n := c.tenant(t, "families", "10.42.0.1, 'fd00:42::1'")
+			n.service("dual", "edgelb.io/addresses: 10.42.0.1", ours+"ports: [{port: 80}], ipFamilyPolicy: PreferDualStack, ipFamilies: [IPv6, IPv4]")
+			n.balances("dual", "fd00:42::1", "10.42.0.1")
+		},
+		"pool entries with spaces": func(t *testing.T) {
+			n := c.tenant(t, "spaces", "'10.43.0.1 - 10.43.0.1', ' 10.43.0.2/32'")
+			for _, address := range []string{"10.43.0.1", "10.43.0.2"} {
+				n.edgeService(address)
+				n.holds(address, address, webPorts)
+			}
+		},
+		"a pool of one address that ends in 255": func(t *testing.T) {
+			n := c.tenant(t, "alone", "10.44.0.255/32")
+			n.edgeService("web")
+			n.holds("web", "10.44.0.255", webPorts)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
 	}
+}
 
-	n.service("dual", "edgelb.io/addresses: 10.40.0.255", ours+"ports: [{port: 80}], ipFamilyPolicy: PreferDualStack, ipFamilies: [IPv6, IPv4]")
-	n.balances("dual", "fd00:40::1", "10.40.0.255")
-	must(t, c.Kube.Delete(t.Context(), n.balancer("dual")))
-	n.edgeService("alone")
-	n.holds("alone", "10.40.0.255", webPorts)
+// changeKeys gives two sharers a new key, one after the other. Both must end on their address.
+func (n tenant) changeKeys(address string, spec ...string) {
+	set := func(name, key string) {
+		n.edgeService(name, append([]string{"sharingKey: " + key, "ports: [{port: " + name[1:] + "}]"}, spec...)...)
+	}
+	for _, name := range []string{"p25", "p80"} {
+		set(name, "old")
+		n.await(name, "Allocated", yes, "holds "+address)
+	}
+	set("p25", "new")
+	n.await("p25", "Allocated", no, "give it the new key too")
+	set("p80", "new")
+	for _, name := range []string{"p25", "p80"} {
+		n.await(name, "Allocated", yes, "holds "+address)
+	}
 }
 
 func (c cluster) testPoolChanges(t *testing.T) {

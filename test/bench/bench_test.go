@@ -73,6 +73,7 @@ func TestBenchmarks(t *testing.T) {
 		t.Run("announcing", e.measureAnnouncing)
 	})
 	t.Run("budgets", func(t *testing.T) { measureBudgets(t, r) })
+	t.Run("denials", func(t *testing.T) { measureDenials(t, r) })
 	t.Run("peers", func(t *testing.T) {
 		a := startArena(t, r)
 		section := func(name string, size int, measure func(*testing.T)) {

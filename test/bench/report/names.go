@@ -45,6 +45,15 @@ const (
 	Refused        Metric = "Refused in, s"
 )
 
+// Denied sources, from the start of the API request to the drop.
+const (
+	DeniedByService Metric = "One on a service, ms"
+	DeniedByPool    Metric = "All at once on a pool, ms"
+	DenialRequest   Metric = "Of it the API request, ms"
+	DeniedByOneMore Metric = "The last one added to the pool, ms"
+	DeniedByNewList Metric = "All of the pool's replaced, ms"
+)
+
 // Forwarding.
 const (
 	Packets     Metric = "k packets/s"

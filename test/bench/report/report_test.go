@@ -63,6 +63,10 @@ func TestVerdicts(t *testing.T) {
 			[]Series{series(IdleCPU, EdgeNFTables, 5000, 0.7), series(AuditCPU, EdgeNFTables, 5000, 0.4)},
 			"1.10% (edge, nftables) | **missed**",
 		},
+		"the slowest denial counts": {
+			[]Series{series(DeniedByService, EdgelbIPTables, 10000, 20), series(DeniedByPool, EdgelbIPTables, 10000, 700, 800, 1100)},
+			"up to 1,100 ms | **missed**",
+		},
 		"one write is too many": {[]Series{series(IdleWrites, Cluster, 5000, 0, 1, 0)}, "none | 1 | **missed**"},
 		"replication": {
 			[]Series{series(Replicated, DNATNative, 0, 48), series(Unreplicated, DNATNative, 0, 50)},

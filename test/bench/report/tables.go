@@ -29,6 +29,7 @@ func (r *Results) Markdown() string {
 		{"Steady changes among %s Services", proxies, []Metric{ChurnRate, ChurnMedian, ChurnTail, ChurnLate, ChurnCPU}},
 		{"Beside an object at %s%% of its budget", largestOn(EdgelbNFTables, EdgelbIPTables), []Metric{UsualChange, UsualSlowest, WhileApplied, WhileMade, WhileChanged, WhileDeleted, SlowestRequest, Growth, Applied}},
 		{"An object over its budget, at %s endpoints", []Subject{OverBudget}, []Metric{Refused}},
+		{"Denying up to %s prefixes", proxies, []Metric{DeniedByService, DeniedByPool, DenialRequest, DeniedByOneMore, DeniedByNewList}},
 		{"Idle with %s Services", append(slices.Clone(agents), Cluster), []Metric{IdleCPU, AuditCPU, IdleWrites}},
 		{"Creating %s EdgeServices", []Subject{Cluster}, []Metric{Created, Announced}},
 		{"Forwarding with %s other Services", paths, []Metric{Connections, Packets, Throughput, Latency, LatencyTail}},

@@ -25,6 +25,7 @@ func (r *Results) verdicts() []verdict {
 	j.programming()
 	j.growth()
 	j.budgets()
+	j.denials()
 	j.idle()
 	for _, size := range r.sizes(Connections) {
 		j.againstHAProxy(size)
@@ -146,6 +147,22 @@ func (j *judge) budgets() {
 	for _, size := range j.sizes(Refused) {
 		refused, _ := j.find(Refused, OverBudget, size)
 		j.add("Refusal of an object over its budget", "within 1 s", refused.Median() <= 1, "%s s", figure(refused.Median()))
+	}
+}
+
+// denials judges each back end by its slowest sample.
+func (j *judge) denials() {
+	for _, size := range j.sizes(DeniedByService) {
+		for _, backend := range []Subject{EdgelbNFTables, EdgelbIPTables} {
+			var times []float64
+			for _, metric := range []Metric{DeniedByService, DeniedByPool, DeniedByOneMore, DeniedByNewList} {
+				taken, _ := j.find(metric, backend, size)
+				times = append(times, taken.Samples...)
+			}
+			if times != nil {
+				j.add("Denial of a source, "+string(backend), "within 1 s", slices.Max(times) <= 1000, "up to %s ms", figure(slices.Max(times)))
+			}
+		}
 	}
 }
 

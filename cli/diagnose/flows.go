@@ -97,16 +97,17 @@ func newFlowJoiner(v *View, s Service, answers cluster.Answers) flowJoiner {
 }
 
 // carrier takes a flow's entries, the oldest first. In mode DNAT every edge has one.
-func (j flowJoiner) carrier(entries []heldFlow, podNode string) (edge string, entry heldFlow) {
+func (j flowJoiner) carrier(entries []heldFlow) (edge string, entry heldFlow) {
 	entry = entries[0]
 	if j.direct {
 		return j.pins[string(nftables.PinKey(entry.Protocol, entry.Client, entry.To))], entry
 	}
-	// A flow from an edge to its own pod leaves no arrival.
-	edge = cmp.Or(j.returns[toPod(entry.Flow)], podNode)
-	if at := slices.IndexFunc(entries, func(e heldFlow) bool { return e.node == edge }); at >= 0 {
-		entry = entries[at]
+	// The pod's node knows best. A flow from an edge to its own pod leaves no arrival.
+	at := slices.IndexFunc(entries, func(e heldFlow) bool { return e.node == j.returns[toPod(e.Flow)] })
+	if at < 0 {
+		at = slices.IndexFunc(entries, func(e heldFlow) bool { return e.Carried })
 	}
+	entry = entries[max(at, 0)]
 	return entry.node, entry
 }
 
@@ -138,7 +139,7 @@ func ListFlows(v *View, s Service, answers cluster.Answers, limit int) FlowList 
 		}
 		if found < limit {
 			pod := pods[all[0].Pod.Addr()]
-			edge, entry := joiner.carrier(all[:same], string(pod.Node))
+			edge, entry := joiner.carrier(all[:same])
 			list.Flows = append(list.Flows, Flow{
 				Protocol: strings.ToUpper(entry.Protocol.String()), Client: entry.Client, Service: entry.To, Edge: edge, Pod: pod.name, Endpoint: entry.Pod,
 				Node: string(pod.Node), State: stateOf(entry.Flow), AgeSeconds: all[0].Age.Round(time.Millisecond).Seconds(),

@@ -142,7 +142,8 @@ func (t *tracer) follow(edge string, probe inspect.Probe, pod endpoint, entries 
 	case probe.ToService && arrived && !arrival.Replied:
 		return dies(LinkPod, node, "ProbeUnanswered", fmt.Sprintf("a connection to %s is passed to a pod, which does not answer", probe.To), "look at the node's pods, and at their own firewalls")
 	case probe.ToService:
-		return dies(LinkNode, cmp.Or(node, edge), "ProbeDropped", fmt.Sprintf("connections from an edge to %s die on a node that has its pods", probe.To), fixPolicy)
+		f := newFinding(Broken, LinkNode, t.unreachedHops(probe.To, entries), "ProbeDropped", fmt.Sprintf("connections from an edge to %s die on a node that has its pods", probe.To), fixPolicy)
+		return f.Reason, &f
 	case probe.Result == inspect.Refused && known(node) && !arrived:
 		return dies(LinkNode, node, "ProbeRejected", "the node rejects connections from the edges before they reach its pods", fixPolicy)
 	case probe.Result == inspect.Refused:
@@ -161,6 +162,22 @@ func (t *tracer) follow(edge string, probe inspect.Probe, pod endpoint, entries 
 		return outcomeDelivered, nil
 	}
 	return dies(LinkPod, node, "ProbeUnanswered", "the node passes probes on to "+target+", which does not answer", "look at the pod, and at a firewall or policy on its own interface")
+}
+
+// unreachedHops returns the nodes with pods that no probe to a Direct address has passed.
+func (t *tracer) unreachedHops(service netip.AddrPort, entries map[trace]inspect.Flow) (hops []string) {
+	for _, e := range t.endpoints {
+		passed := false
+		for _, answer := range t.view.Traffic[t.Owner].Probes {
+			for _, probe := range answer.Probes {
+				passed = passed || probe.To == service && entries[trace{string(e.Node), probe.Protocol, probe.From, service}].Replied
+			}
+		}
+		if !passed && t.carriers[string(e.Node)] {
+			hops = append(hops, string(e.Node))
+		}
+	}
+	return hops
 }
 
 var outcomeTexts = map[string]string{

@@ -85,7 +85,7 @@ func (t *tracer) silentService(e *Explanation) []Finding {
 	}
 	var total Counters
 	for _, c := range e.Counters {
-		total.PacketsIn, total.PacketsOut = total.PacketsIn+c.PacketsIn, total.PacketsOut+c.PacketsOut
+		total.Connections, total.PacketsIn, total.PacketsOut = total.Connections+c.Connections, total.PacketsIn+c.PacketsIn, total.PacketsOut+c.PacketsOut
 	}
 	var now Rates
 	for _, rates := range ratesBetween(t.view.EarlierAgents, t.view.Agents) {
@@ -95,9 +95,14 @@ func (t *tracer) silentService(e *Explanation) []Finding {
 	}
 	f := newFinding(Warning, LinkPod, nil, reasonNoReplies, "packets go in and none comes out", fixNoReplies)
 	oneWay := !slices.ContainsFunc(t.edgeService.Status.Ports, func(p v1alpha1.GrantedPort) bool { return p.Protocol != v1alpha1.ProtocolUDP })
+	restricted := len(t.edgeService.Spec.SourceRanges) > 0 // what the ranges drop is counted as packets in
 	switch {
-	case total.PacketsIn == 0, now.PacketsOut > 0, total.PacketsOut > 0 && now.Connections == 0 && (!oneWay || now.PacketsIn == 0):
+	case total.Connections == 0 && (restricted || total.PacketsIn == 0), now.PacketsOut > 0:
 		return nil
+	case total.PacketsOut > 0 && now.Connections == 0 && (restricted || !oneWay || now.PacketsIn == 0):
+		return nil
+	case direct && restricted:
+		f.Cause += ", which is right only if they are from outside spec.sourceRanges"
 	case oneWay:
 		f.Cause += ", which is right only if the protocol has no replies"
 	case now.PacketsIn > 0 || !direct: // a worker's counters go with its last pod

@@ -22,6 +22,8 @@ type Flow struct {
 	Pod     netip.AddrPort     `json:"pod"`
 	State   conntrack.TCPState `json:"state,omitempty"`
 	Replied bool               `json:"replied,omitempty"`
+	// Carried says that the client's TCP packets have passed this entry, which is thus no unused copy.
+	Carried bool `json:"carried,omitempty"`
 	// Age is zero for an entry that the kernel made without a timestamp.
 	Age time.Duration `json:"age,omitempty"`
 	// Edge is where an arrival's replies go.
@@ -56,7 +58,7 @@ func Flows(ctx context.Context, q Question) (Answer, error) {
 	}
 	defer conn.Close()
 	list := newFlowList(q)
-	if err := conn.Dump(conntrack.Filter{}, func(e *conntrack.Entry) { list.add(e, time.Now) }); err != nil {
+	if err := conn.Dump(conntrack.Filter{}, func(e *conntrack.Entry) { list.add(e) }); err != nil {
 		return Answer{}, err
 	}
 	answer := list.answer()
@@ -107,19 +109,20 @@ func newFlowList(q Question) *flowList {
 	return l
 }
 
-func (l *flowList) add(e *conntrack.Entry, now func() time.Time) {
+func (l *flowList) add(e *conntrack.Entry) {
 	closed := e.Original.Protocol == model.TCP && e.State >= conntrack.LastAck && e.State <= conntrack.Closed
 	if !l.admits(e.Original.Source.Addr()) {
 		return
 	}
 	to, mark := e.Original.Destination, e.Mark&l.Marks.All()
 	flow := Flow{Protocol: e.Original.Protocol, Client: e.Original.Source, To: to, Pod: e.Reply.Source, State: e.State, Replied: e.Status&conntrack.SeenReply != 0}
+	flow.Carried = e.Flags[0]&(conntrack.SentACK|conntrack.WindowScale) != 0
 	if f := l.frontends.find(flow.Protocol, to); f != nil {
 		if !l.fromOutside(f, mark) {
 			return
 		}
 		if !e.Start.IsZero() {
-			flow.Age = max(1, now().Sub(e.Start))
+			flow.Age = max(1, time.Since(e.Start))
 		}
 		l.noteHandshake(flow)
 		if !closed {
@@ -129,7 +132,11 @@ func (l *flowList) add(e *conntrack.Entry, now func() time.Time) {
 			l.arrivals.add(flow) // a probe leaves a closed entry
 		}
 	} else if l.endpoints[to] || l.endpoints[netip.AddrPortFrom(to.Addr(), 0)] {
-		if flow.Edge = l.Marks.EdgeOf(mark); flow.Edge != 0 && !closed || l.Clients != nil {
+		// Replication's secondary entries name edge 1 until a packet comes.
+		if flow.Edge = l.Marks.EdgeOf(mark); flow.Edge == 1 && e.ReplyZone != 0 && !flow.Carried {
+			flow.Edge = 0
+		}
+		if flow.Edge != 0 && !closed || l.Clients != nil {
 			l.arrivals.add(flow)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 type ServicePlan struct {
 	Mode        model.Mode
 	OwnPodsOnly bool
+	// Limited says that some node applies limits to the service's sources.
+	Limited bool
 	// Frontends are those that the service holds against all other claims.
 	Frontends []*Frontend
 	// Addresses are the node's own.
@@ -22,7 +24,7 @@ func (p *Planner) ServicePlan(owner model.Owner) ServicePlan {
 	if service == nil || planned == nil {
 		return ServicePlan{}
 	}
-	part := ServicePlan{Mode: service.Mode, OwnPodsOnly: service.OwnPodsOnly, Addresses: p.site.addresses}
+	part := ServicePlan{Mode: service.Mode, OwnPodsOnly: service.OwnPodsOnly, Limited: service.Limits != (model.Limits{}), Addresses: p.site.addresses}
 	for _, claim := range planned.claims {
 		if held := p.plan.Rules.Frontends[claim.FrontendKey]; claim.rank == rankEdge && held != nil && held.Owner == owner {
 			part.Frontends = append(part.Frontends, held)

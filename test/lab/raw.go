@@ -52,7 +52,7 @@ type Capture struct {
 // them until Packets is called, and has room for some ten thousand.
 func (h *Host) Capture(t T, device string, keep func(Packet) bool) *Capture {
 	t.Helper()
-	c := &Capture{keep: keep, buffer: make([]byte, 256)}
+	c := &Capture{keep: keep, buffer: make([]byte, 2048)}
 	must(t, h.Do(func() (err error) {
 		var everything [2]byte
 		be.PutUint16(everything[:], unix.ETH_P_ALL)

@@ -1,9 +1,8 @@
-package bench
+package bench_test
 
 import (
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -24,15 +23,12 @@ func BenchmarkMillionFlows(b *testing.B) {
 	}
 	idle := peakMiB(b, edge.Agent)
 
-	times, commandMiB := map[string][]time.Duration{}, 0.0
+	times := map[string][]time.Duration{}
 	timed := func(name, want string, command *exec.Cmd) {
 		start := time.Now()
 		text, err := command.CombinedOutput()
 		if times[name] = append(times[name], time.Since(start)); err != nil || !strings.Contains(string(text), want) {
 			b.Fatalf("%s: %v: %.500s", name, err, text)
-		}
-		if usage, ok := command.ProcessState.SysUsage().(*syscall.Rusage); ok && name != "conntrack" {
-			commandMiB = max(commandMiB, float64(usage.Maxrss)/1024)
 		}
 	}
 	for b.Loop() {
@@ -49,5 +45,4 @@ func BenchmarkMillionFlows(b *testing.B) {
 		reportSeconds(b, name, all)
 	}
 	b.ReportMetric(peakMiB(b, edge.Agent)-idle, "MiB-more-agent")
-	b.ReportMetric(commandMiB, "MiB-command")
 }

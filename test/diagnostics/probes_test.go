@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/cli/diagnose"
 	"github.com/edgelb/edgelb/test/lab"
@@ -108,4 +110,34 @@ func (s site) testRefusedSourcesAreNoFault(t *testing.T) {
 	if got := s.edgelb(t, "explain", "fenced"); got.code != 0 || strings.Contains(got.stdout, "none comes out") {
 		t.Errorf("%+v", got)
 	}
+}
+
+// No setting may make a probe of a working service fail.
+func (s site) testProbesBesideSettings(t *testing.T) {
+	s.Pods(t, "varied", lab.Placement{"worker1": 1, "edge1": 1})
+	s.Pods(t, "untracked", lab.Placement{"worker1": 1, "edge1": 1})
+	s.Pods(t, "on-host", lab.Placement{"worker2": 1, "edge2": 1}, lab.HostNetwork(9090))
+	s.Pods(t, "balancer", lab.Placement{"worker1": 1}, lab.Edit(func(service *corev1.Service) {
+		service.Spec.Type, service.Spec.LoadBalancerClass = corev1.ServiceTypeLoadBalancer, new(v1alpha1.DefaultLoadBalancerClass)
+	}))
+	const varied, direct, inDirect = "backends: [{service: varied}]", "mode: Direct", "pool: direct"
+	services := map[string][]string{
+		"port-range":     {varied, "ports: [{port: 7000, endPort: 7010}, {port: 7000, endPort: 7010, protocol: UDP}]"},
+		"direct-range":   {varied, direct, inDirect, "ports: [{port: 7000, endPort: 7010}]"},
+		"own-pods":       {varied, "announceFrom: EdgesWithPods"},
+		"direct-own":     {varied, direct, inDirect, "announceFrom: EdgesWithPods"},
+		"guarded":        {varied, inDirect, "limits: {synProxy: true, newConnectionsPerSourcePerSecond: 1}", "sourceRanges: [192.0.2.0/30]", "deniedSourceRanges: [10.0.0.0/16]"},
+		"direct-guarded": {varied, direct, inDirect, "sourceRanges: [192.0.2.0/30]", "deniedSourceRanges: [10.0.0.0/16]"},
+		"untracked":      {direct, inDirect, "connectionTracking: Disabled", "ports: [{port: 53, protocol: UDP, servicePort: 80}]"},
+		"on-host":        nil,
+	}
+	for name, spec := range services {
+		s.ApplyEdgeService(t, name, spec...)
+	}
+	services["balancer"] = nil
+	tests := map[string]func(*testing.T){}
+	for name := range services {
+		tests[name] = func(t *testing.T) { s.await(t, "explain "+name+" --probe", 0, "PROBE FROM", "No link is broken.") }
+	}
+	sideBySide(t, "settings", tests)
 }

@@ -33,6 +33,7 @@ func TestTraffic(t *testing.T) {
 	tests["packets in and none out"] = s.testNoReplies
 	tests["refused sources are no fault"] = s.testRefusedSourcesAreNoFault
 	sideBySide(t, "commands", tests)
+	t.Run("probes", s.testProbesBesideSettings)
 	t.Run("rights", s.testQueryRights)
 }
 

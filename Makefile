@@ -6,11 +6,11 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
 LAB_TOOLS  := go ip nft iptables conntrack curl etcd bird vtysh kube-apiserver kubectl helm
-TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool prometheus kube-proxy
+TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool prometheus kube-proxy helm3
 SLOW_TOOLS := haproxy iperf3 containerd runc /usr/lib/cni/bridge kubelet kube-controller-manager kube-scheduler
 
 # These would take `make test` past 20 minutes on two slow cores.
-SLOW_PACKAGES := test/kubelet test/bench
+SLOW_PACKAGES := test/kubelet test/bench test/helm
 SLOW_CASES    := ^TestFailover$$/^(iptables|native)$$|^Test(Forwarding|TrafficControl)$$/^native$$
 
 # Labs mostly wait, so more of them run at once than there are cores.

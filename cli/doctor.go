@@ -30,6 +30,7 @@ func newDoctor() *cobra.Command {
 				return err
 			}
 			view.OperatorStopped, view.Agents = client.OperatorStopped(ctx), client.AskAgents(ctx, view.Questions())
+			view.GuardedNamespace = client.GuardedNamespace(ctx)
 			checkup, err := diagnose.Doctor(view, names)
 			if err != nil {
 				return err

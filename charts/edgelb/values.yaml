@@ -1,3 +1,10 @@
+# Off, the chart renders nothing: for a parent chart's condition.
+enabled: true
+
+# For every object and pod. Selectors never use them.
+commonLabels: {}
+commonAnnotations: {}
+
 image:
   # `make dist IMAGE=...` packages the chart with your own.
   repository: edgelb
@@ -13,7 +20,7 @@ imagePullSecrets: []
 pools: {}
 
 # EdgePeers by name, in the same form.
-#   rack1: {address: 10.0.1.1, asn: 65000, localASN: 65010}
+#   rack1: {address: 10.0.1.1, asn: 65000, localASN: 65010, bfd: {intervalMilliseconds: 100, multiplier: 3}, gracefulRestart: {}}
 peers: {}
 
 # Serve ClusterIPs and NodePorts, as kube-proxy does. Turn it off if kube-proxy stays.

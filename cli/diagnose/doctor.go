@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/cli/cluster"
 	"github.com/edgelb/edgelb/edge/hostcheck"
 )
 
@@ -45,6 +46,11 @@ func Doctor(v *View, only []string) (*Checkup, error) {
 	found := slices.Concat(v.operatorFindings(), tunnels, disagreements(nodes))
 	if !slices.ContainsFunc(nodes, (*node).isEdge) {
 		found = append(found, noEdges())
+	}
+	if namespace := v.GuardedNamespace; namespace != "" {
+		found = append(found, newFinding(Broken, LinkOperator, nil, "PodSecurity",
+			"the label "+cluster.LabelPodSecurity+" of namespace "+namespace+" refuses the agents' pods",
+			"kubectl label --overwrite namespace "+namespace+" "+cluster.LabelPodSecurity+"=privileged"))
 	}
 	report, notes := &Checkup{Nodes: []NodeCheckup{}}, notebook{}
 	for _, n := range nodes {

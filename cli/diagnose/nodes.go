@@ -23,6 +23,8 @@ type View struct {
 	cluster.State
 	Agents          map[string]cluster.Agent
 	OperatorStopped bool
+	// GuardedNamespace is that of the agents, if Pod Security refuses their pods there.
+	GuardedNamespace string
 	// EarlierAgents, if there is traffic, are a reading from a second before Agents.
 	EarlierAgents map[string]cluster.Agent
 	Traffic       map[model.Owner]Traffic

@@ -6,9 +6,9 @@ metadata:
   name: edgelb-operator
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -16,18 +16,18 @@ metadata:
   name: edgelb-agent
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: edgelb-operator
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 rules:
 - apiGroups:
   - ""
@@ -91,10 +91,10 @@ rules:
   resources:
   - edgepeers
   - edgepools
-  - edgeservices
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - edgelb.io
@@ -112,6 +112,14 @@ rules:
   - delete
   - list
 - apiGroups:
+  - edgelb.io
+  resources:
+  - edgeservices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - networking.k8s.io
   resources:
   - servicecidrs
@@ -124,9 +132,9 @@ kind: ClusterRole
 metadata:
   name: edgelb-agent
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 rules:
 - apiGroups:
   - ""
@@ -190,9 +198,9 @@ kind: ClusterRoleBinding
 metadata:
   name: edgelb-operator
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -207,9 +215,9 @@ kind: ClusterRoleBinding
 metadata:
   name: edgelb-agent
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -225,9 +233,9 @@ metadata:
   name: edgelb-operator
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 rules:
 - apiGroups:
   - ""
@@ -277,9 +285,9 @@ metadata:
   name: edgelb-agent
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 rules:
 - apiGroups:
   - ""
@@ -295,9 +303,9 @@ metadata:
   name: edgelb-operator
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -313,9 +321,9 @@ metadata:
   name: edgelb-agent
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

@@ -7,4 +7,5 @@ spec:
     ipFamily: IPv4
   asn: 65000
   localASN: 65010
+  bfd: {intervalMilliseconds: 100, multiplier: 3}
   gracefulRestart: {}

@@ -6,9 +6,9 @@ metadata:
   name: edgelb-operator
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -23,9 +23,9 @@ metadata:
   name: edgelb-operator
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
   selector:

@@ -6,9 +6,9 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: edgelb-agent
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -16,7 +16,8 @@ spec:
     - {apiGroups: [edgelb.io], apiVersions: ["*"], resources: [edgenodes, edgenodes/status], operations: [UPDATE]}
   matchConditions:
   - name: agent
-    expression: request.userInfo.username == 'system:serviceaccount:edgelb-system:edgelb-agent'
+    # Any namespace, because kustomize cannot change one inside an expression.
+    expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:edgelb-agent$')
   validations:
   - expression: request.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
     message: an agent may write only the EdgeNode of the node that its token is bound to
@@ -27,9 +28,9 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: edgelb-agent
   labels:
-    app.kubernetes.io/name: edgelb
     app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 spec:
   policyName: edgelb-agent
   validationActions: [Deny]

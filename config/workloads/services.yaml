@@ -6,10 +6,10 @@ metadata:
   name: edgelb-operator
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
-    app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 spec:
   clusterIP: None
   # A pod that is not ready has the metrics that matter most.
@@ -26,10 +26,10 @@ metadata:
   name: edgelb-agent
   namespace: edgelb-system
   labels:
-    app.kubernetes.io/name: edgelb
-    app.kubernetes.io/instance: edgelb
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: edgelb
+    app.kubernetes.io/name: edgelb
+    app.kubernetes.io/version: 0.1.0
 spec:
   clusterIP: None
   # A pod that is not ready has the metrics that matter most.

@@ -44,6 +44,9 @@ func (o *operator) reconcilePeer(ctx context.Context, name string) error {
 	if err := o.client.Get(ctx, client.ObjectKey{Name: name}, &object); err != nil {
 		return client.IgnoreNotFound(err)
 	}
+	if err := o.keepHooked(ctx, &object); err != nil {
+		return err
+	}
 	before := object.Status.DeepCopy()
 	o.describePeer(&object)
 	if equality.Semantic.DeepEqual(before, &object.Status) {

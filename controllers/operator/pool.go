@@ -132,6 +132,9 @@ func (o *operator) reconcilePool(ctx context.Context, name string) error {
 		poolAddressesUsed.DeleteLabelValues(name)
 		return client.IgnoreNotFound(err)
 	}
+	if err := o.keepHooked(ctx, &object); err != nil {
+		return err
+	}
 	before := object.Status.DeepCopy()
 	o.describePool(&object)
 	poolAddresses.WithLabelValues(name).Set(float64(object.Status.Total))

@@ -59,6 +59,54 @@ func TestChartRefusesBadValues(t *testing.T) {
 	}
 }
 
+const everyObject = "cleanup.enabled=true,openShift.enabled=true,pools.p.addresses={192.0.2.1},peers.r.address=::1,peers.r.asn=1,peers.r.localASN=2," +
+	"monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true"
+
+func TestChartCanBeOff(t *testing.T) {
+	if out, err := render(t, "--set", everyObject+",enabled=false"); err != nil || strings.TrimSpace(out) != "" {
+		t.Errorf("got %.300s (%v), want nothing", out, err)
+	}
+	if out, err := render(t, "--set", "enabled=null"); err != nil || len(containers(t, out)) != 2 {
+		t.Errorf("without the value the chart should be on: %.300s (%v)", out, err)
+	}
+}
+
+func TestChartMarksEveryObject(t *testing.T) {
+	manifests, err := render(t, "--set", everyObject, "--set-json",
+		`commonLabels={"cost":12345678,"app.kubernetes.io/name":"other"},commonAnnotations={"audited":true}`)
+	must(t, err)
+	pods := 0
+	for document := range strings.SplitSeq(manifests, "\n---\n") {
+		var object struct {
+			Kind     string
+			Metadata map[string]any
+			Spec     struct {
+				Selector any
+				Template *struct{ Metadata map[string]any }
+			}
+		}
+		must(t, yaml.Unmarshal([]byte(document), &object))
+		marked := []map[string]any{object.Metadata}
+		if pod := object.Spec.Template; pod != nil {
+			marked = append(marked, pod.Metadata)
+			pods++
+		}
+		for _, metadata := range marked {
+			labels, _ := metadata["labels"].(map[string]any)
+			annotations, _ := metadata["annotations"].(map[string]any)
+			if labels["cost"] != "12345678" || labels["app.kubernetes.io/name"] != "edgelb" || annotations["audited"] != "true" {
+				t.Errorf("a %s has %v", object.Kind, metadata)
+			}
+		}
+		if strings.Contains(fmt.Sprint(object.Spec.Selector), "cost") {
+			t.Errorf("a %s selects %v", object.Kind, object.Spec.Selector)
+		}
+	}
+	if pods != 4 {
+		t.Errorf("found %d pods", pods)
+	}
+}
+
 func TestChartReachesEveryFlag(t *testing.T) {
 	manifests, err := render(t, "--set", "agent.clusterCIDRs={10.244.0.0/16,fd00::/48},agent.serviceCIDRs={10.96.0.0/16},agent.nodePortAddresses={10.0.0.0/8}",
 		"--set-json", "agent.hashSeed=4294967295,agent.conntrack.min=10000000", "--set", "agent.markMask=0xf00,agent.healthzAddress=:10256")

@@ -66,10 +66,10 @@ rules:
   resources:
   - edgepeers
   - edgepools
-  - edgeservices
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - edgelb.io
@@ -86,6 +86,14 @@ rules:
   verbs:
   - delete
   - list
+- apiGroups:
+  - edgelb.io
+  resources:
+  - edgeservices
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - networking.k8s.io
   resources:

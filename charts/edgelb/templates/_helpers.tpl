@@ -3,11 +3,46 @@ Names are fixed, because a cluster has one edgelb: it owns devices, tables and
 mark bits on every node.
 */}}
 
+{{/* Is empty if the chart is off. helm upgrade --reuse-values brings no new default. */}}
+{{- define "edgelb.enabled" -}}
+{{- if ne (toString .Values.enabled) "false" }}true{{ end }}
+{{- end }}
+
+{{/* Takes the root, and an object's own labels and annotations, which win over the common ones. */}}
+{{- define "edgelb.marks" -}}
+{{- $marks := dict }}
+{{- range $field, $common := dict "labels" .root.Values.commonLabels "annotations" .root.Values.commonAnnotations }}
+{{- $all := dict }}
+{{- range $map := list $common (get $ $field | default dict) }}
+{{- range $key, $value := $map }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $_ := kindIs "string" $value | ternary $value (toJson $value) | set $all $key }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if $all }}{{ $_ := set $marks $field $all }}{{ end }}
+{{- end }}
+{{- toYaml $marks }}
+{{- end }}
+
 {{- define "edgelb.labels" -}}
 app.kubernetes.io/name: edgelb
-app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/instance: {{ quote .Release.Name }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The same with the chart's labels. */}}
+{{- define "edgelb.metadata" -}}
+{{- $labels := merge (dict) (.labels | default dict) (include "edgelb.labels" .root | fromYaml) }}
+{{- include "edgelb.marks" (dict "root" .root "labels" $labels "annotations" .annotations) }}
+{{- end }}
+
+{{/* Takes the root, a component's name and its values. */}}
+{{- define "edgelb.podMetadata" -}}
+{{- $values := index . 2 }}
+{{- $labels := merge (include "edgelb.selector" (index . 1) | fromYaml) ($values.podLabels | default dict) }}
+{{- include "edgelb.marks" (dict "root" (index . 0) "labels" $labels "annotations" $values.podAnnotations) }}
 {{- end }}
 
 {{- define "edgelb.selector" -}}
@@ -89,4 +124,13 @@ volumes:
 {{- range $bit := int64 .Values.agent.markMask | printf "%b" | replace "0" "" | len | until }}{{ $values = mul $values 2 }}{{ end }}
 {{- if lt (int $values) 4 }}{{ fail "agent.markMask must have two bits at least" }}{{ end }}
 {{- sub $values 2 | min 254 }}
+{{- end }}
+
+{{/* Pod Security admits a DaemonSet and refuses only its pods. OpenShift sets the label itself. */}}
+{{- define "edgelb.checkPodSecurity" -}}
+{{- $label := "pod-security.kubernetes.io/enforce" }}
+{{- $level := lookup "v1" "Namespace" "" .Release.Namespace | dig "metadata" "labels" $label "privileged" }}
+{{- if and (ne $level "privileged") (not (.Values.openShift).enabled) }}
+{{- fail (printf "namespace %s has %s=%s, which refuses the agent's pods: they use the node's network. Run: kubectl label --overwrite namespace %[1]s %[2]s=privileged" .Release.Namespace $label $level) }}
+{{- end }}
 {{- end }}

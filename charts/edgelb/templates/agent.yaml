@@ -1,10 +1,12 @@
-{{- $agent := .Values.agent -}}
+{{- if include "edgelb.enabled" . }}
+{{- include "edgelb.checkPodSecurity" . }}
+{{- $agent := .Values.agent }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: edgelb-agent
   namespace: {{ .Release.Namespace }}
-  labels: {{- include "edgelb.labels" . | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" .) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "edgelb.selector" "agent" | nindent 6 }}
@@ -16,10 +18,7 @@ spec:
   minReadySeconds: {{ int $agent.minReadySeconds }}
   template:
     metadata:
-      labels: {{- merge (include "edgelb.selector" "agent" | fromYaml) $agent.podLabels | toYaml | nindent 8 }}
-      {{- with $agent.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "edgelb.podMetadata" (list . "agent" $agent) | nindent 6 }}
     spec:
       serviceAccountName: edgelb-agent
       hostNetwork: true
@@ -98,3 +97,4 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
         {{- include "edgelb.nodeAccess" . | nindent 8 }}
       {{- include "edgelb.nodeVolumes" . | nindent 6 }}
+{{- end }}

@@ -1,13 +1,10 @@
 {{- define "edgelb.cleanupMetadata" -}}
 name: edgelb-cleanup
-labels: {{- include "edgelb.labels" (index . 0) | nindent 2 }}
-annotations:
-  helm.sh/hook: post-delete
-  helm.sh/hook-weight: {{ index . 1 | quote }}
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-weight" (index . 1) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
+{{ include "edgelb.metadata" (dict "root" (index . 0) "annotations" $hook) }}
 {{- end }}
 
-{{- if .Values.cleanup.enabled }}
+{{- if and (include "edgelb.enabled" .) .Values.cleanup.enabled }}
 {{- $agent := .Values.agent }}
 ---
 apiVersion: v1
@@ -53,7 +50,7 @@ spec:
     matchLabels: {{- include "edgelb.selector" "cleanup" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "edgelb.selector" "cleanup" | nindent 8 }}
+      {{- include "edgelb.podMetadata" (list . "cleanup" dict) | nindent 6 }}
     spec:
       serviceAccountName: edgelb-cleanup
       automountServiceAccountToken: false
@@ -97,7 +94,7 @@ spec:
   activeDeadlineSeconds: {{ add (int .Values.cleanup.timeoutSeconds) 120 }}
   template:
     metadata:
-      labels: {{- include "edgelb.selector" "uninstall" | nindent 8 }}
+      {{- include "edgelb.podMetadata" (list . "uninstall" dict) | nindent 6 }}
     spec:
       serviceAccountName: edgelb-cleanup
       restartPolicy: Never

@@ -1,4 +1,4 @@
-{{- $labels := include "edgelb.labels" . | fromYaml }}
+{{- if include "edgelb.enabled" . }}
 {{- with .Values.monitoring.serviceMonitor }}
 {{- if .enabled }}
 ---
@@ -7,7 +7,7 @@ kind: ServiceMonitor
 metadata:
   name: edgelb
   namespace: {{ $.Release.Namespace }}
-  labels: {{- merge (dict) (.labels | default dict) $labels | toYaml | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" $ "labels" .labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -29,7 +29,7 @@ kind: PrometheusRule
 metadata:
   name: edgelb
   namespace: {{ $.Release.Namespace }}
-  labels: {{- merge (dict) (.labels | default dict) $labels | toYaml | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" $ "labels" .labels) | nindent 2 }}
 spec: {{- $.Files.Get "monitoring/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- end }}
@@ -41,8 +41,9 @@ kind: ConfigMap
 metadata:
   name: edgelb-dashboard
   namespace: {{ $.Release.Namespace }}
-  labels: {{- merge (dict) (.labels | default dict) $labels | toYaml | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" $ "labels" .labels) | nindent 2 }}
 data:
   edgelb.json: | {{- $.Files.Get "monitoring/dashboard.json" | nindent 4 }}
+{{- end }}
 {{- end }}
 {{- end }}

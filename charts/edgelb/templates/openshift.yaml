@@ -1,4 +1,4 @@
-{{- if (.Values.openShift).enabled }}
+{{- if and (include "edgelb.enabled" .) (.Values.openShift).enabled }}
 {{- range $account := .Values.cleanup.enabled | ternary (list "edgelb-agent" "edgelb-cleanup") (list "edgelb-agent") }}
 ---
 apiVersion: security.openshift.io/v1
@@ -8,7 +8,7 @@ metadata:
   {{- include "edgelb.cleanupMetadata" (list $ 0) | nindent 2 }}
   {{- else }}
   name: {{ $account }}
-  labels: {{- include "edgelb.labels" $ | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" $) | nindent 2 }}
   {{- end }}
 users: ["system:serviceaccount:{{ $.Release.Namespace }}:{{ $account }}"]
 allowHostNetwork: true

@@ -1,20 +1,18 @@
-{{- $operator := .Values.operator -}}
+{{- if include "edgelb.enabled" . }}
+{{- $operator := .Values.operator }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: edgelb-operator
   namespace: {{ .Release.Namespace }}
-  labels: {{- include "edgelb.labels" . | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ int $operator.replicas }}
   selector:
     matchLabels: {{- include "edgelb.selector" "operator" | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "edgelb.selector" "operator" | fromYaml) $operator.podLabels | toYaml | nindent 8 }}
-      {{- with $operator.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "edgelb.podMetadata" (list . "operator" $operator) | nindent 6 }}
     spec:
       serviceAccountName: edgelb-operator
       dnsPolicy: Default
@@ -72,10 +70,11 @@ kind: PodDisruptionBudget
 metadata:
   name: edgelb-operator
   namespace: {{ .Release.Namespace }}
-  labels: {{- include "edgelb.labels" . | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" .) | nindent 2 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "edgelb.selector" "operator" | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if include "edgelb.enabled" . }}
 {{- range $component := list "operator" "agent" }}
 {{- $name := printf "edgelb-%s" $component }}
 ---
@@ -6,7 +7,7 @@ kind: ServiceAccount
 metadata:
   name: {{ $name }}
   namespace: {{ $.Release.Namespace }}
-  labels: {{- include "edgelb.labels" $ | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" $) | nindent 2 }}
 {{- range $document := $.Files.Get (printf "generated/%s-role.yaml" $component) | splitList "---\n" | compact }}
 {{- $role := fromYaml $document }}
 ---
@@ -17,7 +18,7 @@ metadata:
   {{- if eq $role.kind "Role" }}
   namespace: {{ $.Release.Namespace }}
   {{- end }}
-  labels: {{- include "edgelb.labels" $ | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" $) | nindent 2 }}
 rules: {{- toYaml $role.rules | nindent 0 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -27,7 +28,7 @@ metadata:
   {{- if eq $role.kind "Role" }}
   namespace: {{ $.Release.Namespace }}
   {{- end }}
-  labels: {{- include "edgelb.labels" $ | nindent 4 }}
+  {{- include "edgelb.metadata" (dict "root" $) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $role.kind }}
@@ -36,5 +37,6 @@ subjects:
 - kind: ServiceAccount
   name: {{ $name }}
   namespace: {{ $.Release.Namespace }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if include "edgelb.enabled" . }}
 {{- range $component := list "operator" "agent" }}
 ---
 apiVersion: v1
@@ -5,9 +6,7 @@ kind: Service
 metadata:
   name: edgelb-{{ $component }}
   namespace: {{ $.Release.Namespace }}
-  labels:
-    {{- include "edgelb.labels" $ | nindent 4 }}
-    app.kubernetes.io/component: {{ $component }}
+  {{- include "edgelb.metadata" (dict "root" $ "labels" (dict "app.kubernetes.io/component" $component)) | nindent 2 }}
 spec:
   clusterIP: None
   # A pod that is not ready has the metrics that matter most.
@@ -15,4 +14,5 @@ spec:
   selector: {{- include "edgelb.selector" $component | nindent 4 }}
   ports:
   - {name: metrics, port: {{ int (get $.Values $component).httpPort }}, targetPort: metrics}
+{{- end }}
 {{- end }}

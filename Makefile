@@ -6,8 +6,8 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
 LAB_TOOLS  := go ip nft iptables conntrack curl etcd bird vtysh kube-apiserver kubectl helm
-TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool prometheus kube-proxy helm3
-SLOW_TOOLS := haproxy iperf3 containerd runc /usr/lib/cni/bridge kubelet kube-controller-manager kube-scheduler
+TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool prometheus kube-proxy
+SLOW_TOOLS := helm3 haproxy iperf3 containerd runc /usr/lib/cni/bridge kubelet kube-controller-manager kube-scheduler
 
 # These would take `make test` past 20 minutes on two slow cores.
 SLOW_PACKAGES := test/kubelet test/bench test/helm

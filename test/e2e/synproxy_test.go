@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -26,21 +27,29 @@ func proxiesReusedPorts(t *testing.T, l *lab.Lab) {
 }
 
 func proxiesResets(t *testing.T, l *lab.Lab) {
-	if l.Options.Dataplane != lab.NFTables {
-		return // no iptables rule can change a flag, or run after the proxy's hook
-	}
 	service, addrs := exposePods(t, l, "abrupt", lab.Placement{"worker1": 1}, "limits: {synProxy: true}")
 	kill := func(host *lab.Host, end string, port uint16) {
 		host.Run(t, "ss", "--kill", "--tcp", fmt.Sprintf("%s = :%d", end, port))
 	}
 	for _, addr := range addrs.All() {
 		request := lab.Requests{To: lab.At(addr, 80), FromPort: 20071}
-		for range 2 { // the second reuses the port of a connection that the pod has reset
+		readAfterReset := func(patience time.Duration) error {
 			conn := mustOpenEcho(t, l.Client, request)
 			conn.mustEcho(t)
 			kill(service.Pods()[0].Host, "dport", request.FromPort)
-			_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
-			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+			_ = conn.SetDeadline(time.Now().Add(patience))
+			_, err := conn.Read(make([]byte, 1))
+			return err
+		}
+		// The control: no iptables rule can change a flag, or run after the proxy's hook.
+		if l.Options.Dataplane == lab.IPTables {
+			if err := readAfterReset(time.Second); !errors.Is(err, os.ErrDeadlineExceeded) {
+				t.Fatalf("the client of %s got %v, but the docs say that iptables loses the reset", addr, err)
+			}
+			continue
+		}
+		for range 2 { // the second reuses the port of a connection that the pod has reset
+			if err := readAfterReset(5 * time.Second); !errors.Is(err, syscall.ECONNRESET) {
 				t.Fatalf("the client of %s got %v, want a reset", addr, err)
 			}
 		}

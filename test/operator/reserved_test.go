@@ -41,9 +41,7 @@ func (c cluster) testReserved(t *testing.T) {
 	c.node(t, "b", true)
 	c.awaitEdgeNode(t, "b", edge(2))
 	c.report(t, "b", v1alpha1.EdgeNodeStatus{Sessions: []v1alpha1.Session{{Peer: "gateway", Address: "10.20.0.4", State: "Connect"}}})
-	n.awaitUsed(10)
-	c.AwaitCondition(t, "EdgePool", n.name, "Ready", yes, "but for 9 that the cluster depends on: 10.0.100.10 is an address of the API server")
-	for address, use := range map[string]string{
+	uses := map[string]string{
 		"10.0.100.10":  "an address of the API server",
 		"10.20.0.1":    "the CNI's address on Node busy",
 		"10.20.0.2":    "the router of EdgePeer named",
@@ -54,7 +52,10 @@ func (c cluster) testReserved(t *testing.T) {
 		"10.20.9.1":    "in the cluster's pod range",
 		"10.96.200.1":  "in ServiceCIDR kubernetes",
 		"169.254.84.1": "in a special-purpose range",
-	} {
+	}
+	n.awaitUsed(int64(len(uses)) + 1) // and the address of "stored"
+	c.AwaitCondition(t, "EdgePool", n.name, "Ready", yes, fmt.Sprintf("but for %d that the cluster depends on: 10.0.100.10 is an address of the API server", len(uses)))
+	for address, use := range uses {
 		n.edgeService("asking", "addresses: ["+address+"]")
 		n.await("asking", "Allocated", no, fmt.Sprintf("AddressReserved: %s is %s", address, use))
 		n.holds("asking", "", "")

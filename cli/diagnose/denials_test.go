@@ -5,11 +5,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
+	"github.com/edgelb/edgelb/cli/cluster"
 )
 
 // movingView has a service that is leaving 192.0.2.1 for 203.0.113.1. Both edges announce both.
@@ -53,6 +56,13 @@ func TestExplainShowsDenialsAndRetiringAddresses(t *testing.T) {
 		"the service's list": {deny(list{" 198.51.100.66", "198.18.0.9/15"}, nil), "denied 198.51.100.66/32, 198.18.0.0/15", "too old"},
 		"a pool's list":      {deny(nil, list{"198.51.100.66", "::/0"}), "05Z the pool denies 2 source ranges", "every source"},
 		"both cover all":     {deny(list{"0.0.0.0/1"}, list{"128.0.0.0/1"}), "all traffic to 192.0.2.1 is dropped", "to 203.0.113.1 is dropped"},
+		"counted drops": {func(v *View) {
+			deny(nil, list{"198.51.100.66"})(v)
+			parser := expfmt.NewTextParser(model.UTF8Validation)
+			metrics, _ := parser.TextToMetricFamilies(strings.NewReader("# TYPE edgelb_service_denied_packets_total counter\n" +
+				`edgelb_service_denied_packets_total{kind="EdgeService",namespace="shop",name="web"} 7` + "\n"))
+			v.Agents["e0"] = cluster.Agent{Metrics: metrics}
+		}, "OUT DENIED e0 0 0 packets, 0 B 0 packets, 0 B 7 packets", "no packet has reached"},
 		"a released edge": {func(v *View) {
 			deny(nil, list{"198.51.100.66"})(v)
 			v.EdgeNodes[1].Status.Features = nil

@@ -86,13 +86,14 @@ func (s announcingScene) keepsServing(t *testing.T, edges ...*lab.Host) {
 	})
 }
 
-func (s announcingScene) announceServiceRanges(t *testing.T, edge *lab.Host) {
+// announceServiceRanges lasts until the test ends, and the ranges must then be routed by way of the others.
+func (s announcingScene) announceServiceRanges(t *testing.T, edge *lab.Host, others ...*lab.Host) {
 	t.Helper()
 	var peer v1alpha1.EdgePeer
 	s.Update(t, edge.Name, &peer, func() { peer.Spec.ServiceRanges = &v1alpha1.ServiceRanges{} })
 	t.Cleanup(func() {
 		s.Update(t, edge.Name, &peer, func() { peer.Spec.ServiceRanges = nil })
-		s.Router.AwaitRoute(t, s.clusterIP)
+		s.Router.AwaitRoute(t, s.clusterIP, others...)
 	})
 }
 
@@ -194,7 +195,7 @@ func (s announcingScene) lastEdgeOfARange(t *testing.T) {
 	s.Router.AwaitRoute(t, s.web, s.edge1)
 	s.Client.Get(lab.At(s.clusterIP, 80), 8).AllAnswered(t)
 
-	s.announceServiceRanges(t, s.edge1)
+	s.announceServiceRanges(t, s.edge1, s.edge2) // which, though drained, takes the range back
 	s.awaitDrain(t, s.edge2, v1alpha1.DrainDrained)
 	s.Router.AwaitRoute(t, s.clusterIP, s.edge1)
 }

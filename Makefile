@@ -26,6 +26,10 @@ RACE_FLAGS := -race -gcflags='all=-l -dwarf=false' -gcflags=std=-dwarf=false -gc
 RACE_PACKAGES  := ./edge/... ./controllers/...
 OTHER_PACKAGES  = $$(go list ./... | grep -v -E '/(test|edge|controllers)(/|$$)')
 
+# These share nothing between goroutines, and take many times as long with the race detector.
+SERIAL_CASES    := ^TestSimulation|^TestHistory(LeavesNoTrace|DoesNotMatter)|^Test(Weights|SourceRanges|Affinity)Cost
+SERIAL_PACKAGES := ./edge/dataplane ./edge/plan ./edge/replica
+
 .PHONY: help build demo test lab-tests unit-tests test-slow lint static-checks tools lab-tools need-root clean
 
 help: ## List these targets
@@ -53,8 +57,9 @@ lab-tests:
 # The build uses the time that the labs spend waiting; the tests then run at full priority.
 unit-tests: need-root ## Run the unit tests; those of edge and controllers with the race detector (needs root)
 	@hack/install-tools go gcc
+	hack/go-test -count 1 -vet off -timeout 18m -run '$(SERIAL_CASES)' $(SERIAL_PACKAGES)
 	@nice -n 19 $(ROOMY) CGO_ENABLED=1 go list $(RACE_FLAGS) -export -test $(RACE_PACKAGES) >/dev/null
-	CGO_ENABLED=1 hack/go-test $(RACE_FLAGS) -count 1 -vet off -timeout 18m -p 3 -parallel 6 $(RACE_PACKAGES)
+	CGO_ENABLED=1 hack/go-test $(RACE_FLAGS) -count 1 -vet off -timeout 18m -p 3 -parallel 6 -skip '$(SERIAL_CASES)' $(RACE_PACKAGES)
 	hack/go-test -count 1 -vet off $(OTHER_PACKAGES)
 
 test-slow: need-root tools build ## Run the tests that make test leaves out for their time (needs root)

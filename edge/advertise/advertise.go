@@ -89,6 +89,8 @@ type Routes struct {
 	Addresses []netip.Addr
 	// Sessions hold the routes to announce.
 	Sessions []model.Session
+	// Incomplete says that the agent is starting, so routers should keep the routes of the last one.
+	Incomplete bool
 	// Reasons has every prefix of the Offer.
 	Reasons map[netip.Prefix]Reason
 	// Programmed are the sorted service addresses that the kernel forwards.
@@ -99,8 +101,10 @@ type Routes struct {
 type admission uint8
 
 const (
-	// starting has no sessions, because a first one with no routes would end a graceful restart.
+	// starting has no sessions, because a router drops the last agent's routes if one ends before End-of-RIB.
 	starting admission = iota
+	// resuming takes that risk, because the last agent may have asked the routers to wait only briefly.
+	resuming
 	admitted
 	// rejoining has sessions, and has missed flows.
 	rejoining
@@ -135,6 +139,9 @@ func Decide(s State, in Input) (State, Decision) {
 	}
 	if s.edgeSince == 0 {
 		s.edgeSince = in.Offer.Generation
+		if wasCovered(in) { // only now, before this agent's report replaces the last one's
+			s.admission = resuming
+		}
 	}
 	d := Decision{Isolated: in.Liveness.isolated(in.Self, in.Edges)}
 	d.Resync = s.admit(in, d.Isolated)

@@ -78,6 +78,7 @@ func describe(t *testing.T, in Input, d Decision) string {
 	}
 	note(len(d.Sessions) == 0, "silent")
 	note(len(d.Sessions) > 0 && slices.ContainsFunc(d.Sessions[0].Routes, func(r model.Route) bool { return slices.Contains(r.Communities, model.GracefulShutdown) }), "shutdown")
+	note(d.Incomplete, "incomplete")
 	note(d.Resync, "resync")
 	note(d.Drain != "", "drain="+string(d.Drain))
 	return strings.Join(words, " ")
@@ -134,9 +135,19 @@ func TestDecide(t *testing.T) {
 	routers := func(up bool) func(*Input) { return func(in *Input) { in.Connected, in.Announcing = up, up } }
 	for name, steps := range map[string][]step{
 		"a start waits for the rules, then the flows": {
-			{all(kernel(dataplane.Unknown, 0), synced(false)), "NotProgrammed silent"}, {kernel(dataplane.InSync, 1), "Joining silent"},
+			{all(has("m"), kernel(dataplane.Unknown, 0), synced(false)), "NotProgrammed silent"}, {kernel(dataplane.InSync, 1), "Joining silent"},
 			{synced(true), "Serving"}, {synced(false), "Serving"},
 		},
+		"a restart of a covered edge opens its sessions at once": {
+			{all(kernel(dataplane.Unknown, 0), synced(false), func(in *Input) { in.LiveAgents = nil }), "NotProgrammed incomplete"},
+			{all(kernel(dataplane.InSync, 1), has("m")), "Joining incomplete"}, {synced(true), "Serving"},
+		},
+		"a prefix that it did not announce needs no cover": {{all(planned(offer(1, web, mail)), synced(false)), "Joining Joining incomplete"}},
+		"a restart with broken rules withdraws":            {{kernel(dataplane.Broken, 0), "Broken"}},
+		"a restart of the only edge of a prefix waits": {
+			{all(planned(offer(1, web, mail)), has("m", web, mail), synced(false)), "Joining Joining silent"}, {has("m"), "Joining Joining silent"},
+		},
+		"a restart beside a draining edge waits": {{all(drain("z", true), synced(false)), "Joining silent"}},
 		"only Broken withdraws": {
 			{all(), "Serving"}, {kernel(dataplane.Behind, 1), "Serving"}, {kernel(dataplane.Unknown, 1), "Serving"},
 			{kernel(dataplane.Broken, 1), "Broken"}, {kernel(dataplane.Unknown, 1), "Broken"}, {kernel(dataplane.Behind, 1), "Serving"},
@@ -158,7 +169,7 @@ func TestDecide(t *testing.T) {
 			}), "Serving NotProgrammed Serving"},
 		},
 		"a worker becomes an edge while writes fail": {
-			{planned(&Offer{Generation: 1}), "silent"}, {all(planned(offer(2, web)), kernel(dataplane.Behind, 1)), "NotProgrammed silent"},
+			{all(has("m"), planned(&Offer{Generation: 1})), "silent"}, {all(planned(offer(2, web)), kernel(dataplane.Behind, 1)), "NotProgrammed silent"},
 			{all(kernel(dataplane.InSync, 2), synced(false)), "Joining silent"}, {synced(true), "Serving"}, {planned(&Offer{Generation: 3}), "silent"},
 		},
 		"forwarding is off in one family": {

@@ -73,6 +73,29 @@ func Covered(in Input, routes *Routes) bool {
 	return true
 }
 
+// wasCovered reports whether this edge last reported routes, and none but those that others report too.
+// It cannot ask whose agents run: an agent that starts does not know yet.
+func wasCovered(in Input) (announced bool) {
+	var others []EdgeReport
+	for name, edge := range in.Edges {
+		if name != in.Self && !edge.Drain {
+			others = append(others, edge)
+		}
+	}
+	for _, session := range in.Offer.Sessions {
+		for _, route := range session.Routes {
+			if !in.Edges[in.Self].announces(route.Prefix) {
+				continue
+			}
+			if !slices.ContainsFunc(others, func(other EdgeReport) bool { return other.announces(route.Prefix) }) {
+				return false
+			}
+			announced = true
+		}
+	}
+	return announced
+}
+
 type phase uint8
 
 const (

@@ -30,7 +30,7 @@ func (s *State) decideRoutes(in Input) {
 	s.basis, s.settled = b, !b.phase.withdraws()
 
 	before := s.awaited
-	routes := &Routes{Addresses: in.Offer.Addresses, Reasons: make(map[netip.Prefix]Reason, len(before))}
+	routes := &Routes{Addresses: in.Offer.Addresses, Incomplete: b.admission == resuming && !b.broken, Reasons: make(map[netip.Prefix]Reason, len(before))}
 	s.awaited, s.routes = make(map[netip.Prefix]dataplane.Generation, len(before)), routes
 	// kept are the addresses that no other edge has; the ranges around them stay too.
 	var kept []netip.Addr

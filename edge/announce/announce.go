@@ -46,7 +46,7 @@ type speaker struct {
 }
 
 func (s speaker) Set(routes *advertise.Routes) {
-	s.Speaker.Set(bgp.Desired{Addresses: routes.Addresses, ForwardingPreserved: s.forwardingPreserved, Sessions: routes.Sessions})
+	s.Speaker.Set(bgp.Desired{Addresses: routes.Addresses, ForwardingPreserved: s.forwardingPreserved, Sessions: routes.Sessions, Incomplete: routes.Incomplete})
 }
 
 func (s speaker) Status() Status { return Status{s.Speaker.Status()} }

@@ -34,6 +34,7 @@ func TestReboots(t *testing.T) {
 				s.services = append(s.services, &failoverService{Addrs: s.Expose(t, name, "backends: [{service: web}]", "mode: "+mode), name: name})
 			}
 			t.Run("a quick restart breaks nothing", s.quickRestart)
+			t.Run("a restart may wait long for flows", s.slowCopy)
 			t.Run("a reboot loses five seconds at most", s.reboot)
 			t.Run("edges that stop together keep their routes", s.stopTogether)
 		})
@@ -69,6 +70,20 @@ func (s rebootScene) routesVia(t *testing.T, edges ...*lab.Host) (err error) {
 
 func (s rebootScene) quickRestart(t *testing.T) {
 	s.awaitCover(t)
+	s.restart(t, quickRestart)
+}
+
+// slowCopy has the next agent wait 4 s for a worker's pins, which takes it past the restart time.
+func (s rebootScene) slowCopy(t *testing.T) {
+	s.awaitCover(t)
+	worker := s.Host("worker1")
+	worker.Agent.Stop(t)
+	defer worker.Agent.Start(t)
+	s.restart(t, time.Second)
+}
+
+// restart starts an edge's agent again after a gap, and expects no route to move and no connection to break.
+func (s rebootScene) restart(t *testing.T, gap time.Duration) {
 	var load lab.Load
 	for _, service := range s.services {
 		load = append(load, s.Client.HoldMix(t, service.Addrs, 80, lab.Mix{lab.Talk: 20})...)
@@ -76,9 +91,9 @@ func (s rebootScene) quickRestart(t *testing.T) {
 	edge := s.Host("edge1")
 	stay := func() error { return s.routesVia(t, s.Edges()...) }
 	edge.Agent.Stop(t)
-	lab.Consistently(t, quickRestart, "the routes stay while the agent is away", stay)
+	lab.Consistently(t, gap, "the routes stay while the agent is away", stay)
 	edge.Agent.Start(t)
-	lab.Consistently(t, rebootLoss-quickRestart+time.Second, "the next agent keeps the routes", stay)
+	lab.Consistently(t, rebootLoss-gap+time.Second, "the next agent keeps the routes", stay)
 	load.NoneBroken(t)
 }
 

@@ -2,6 +2,8 @@ package bgp
 
 import (
 	"time"
+
+	"github.com/edgelb/edgelb/edge/model"
 )
 
 // An agent cannot tell a restart from a reboot. Where other edges cover it, it asks
@@ -31,7 +33,11 @@ func (s *Speaker) MayShortenRestart() bool {
 func (p *peer) mayShortenRestart() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.config.BFD != nil && p.config.RestartTime > coveredRestart
+	return mayShortenRestart(p.config)
+}
+
+func mayShortenRestart(config model.SessionConfig) bool {
+	return config.BFD != nil && config.RestartTime > coveredRestart
 }
 
 // exit ends the peer for good.

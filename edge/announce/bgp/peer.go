@@ -42,9 +42,7 @@ type peer struct {
 	mu        sync.Mutex
 	config    model.SessionConfig
 	addresses []netip.Addr
-	// routes is sorted, and replaced rather than changed.
-	routes   []model.Route
-	nextHops nextHops
+	offer     offer
 
 	// The rest belongs to run.
 	target  target
@@ -70,6 +68,14 @@ type peer struct {
 	stopWatchingDials func()
 	gaveWay           bool
 	extendedOpen      bool
+}
+
+// offer is what a session should announce.
+type offer struct {
+	// routes is sorted, and replaced rather than changed.
+	routes     []model.Route
+	nextHops   nextHops
+	incomplete bool
 }
 
 // target is all that a connection depends on. When it changes, the session is reset.
@@ -118,16 +124,16 @@ func newPeer(speaker *Speaker, name string, forwardingPreserved bool) *peer {
 	return p
 }
 
-func (p *peer) set(session model.Session, addresses []netip.Addr) {
+func (p *peer) set(session model.Session, addresses []netip.Addr, incomplete bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !sameConfig(p.config, session.SessionConfig) || !slices.Equal(p.addresses, addresses) {
 		p.config, p.addresses = session.SessionConfig, addresses
 		p.configChanged.raise()
 	}
-	if !slices.EqualFunc(p.routes, session.Routes, sameRoute) {
-		p.routes = slices.Clone(session.Routes)
-		slices.SortFunc(p.routes, func(a, b model.Route) int { return a.Prefix.Compare(b.Prefix) })
+	if p.offer.incomplete != incomplete || !slices.EqualFunc(p.offer.routes, session.Routes, sameRoute) {
+		p.offer.routes, p.offer.incomplete = slices.Clone(session.Routes), incomplete
+		slices.SortFunc(p.offer.routes, func(a, b model.Route) int { return a.Prefix.Compare(b.Prefix) })
 		p.routesChanged.raise()
 	}
 }
@@ -142,11 +148,10 @@ func sameValue[T comparable](a, b *T) bool {
 	return a == b || a != nil && b != nil && *a == *b
 }
 
-// wanted returns what the session should announce now.
-func (p *peer) wanted() ([]model.Route, nextHops) {
+func (p *peer) wanted() offer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.routes, p.nextHops
+	return p.offer
 }
 
 func (p *peer) run() {
@@ -219,8 +224,8 @@ func (p *peer) reconcile() bool {
 		p.startOver()
 	}
 	p.mu.Lock()
-	if p.nextHops != hops {
-		p.nextHops = hops
+	if p.offer.nextHops != hops {
+		p.offer.nextHops = hops
 		p.routesChanged.raise()
 	}
 	p.mu.Unlock()

@@ -27,7 +27,7 @@ const (
 type session struct {
 	target        target
 	greeting      greeting
-	wanted        func() ([]model.Route, nextHops)
+	wanted        func() offer
 	routesChanged signal
 	status        *reporter
 	sockets       *sockets
@@ -36,6 +36,8 @@ type session struct {
 	reader *bufio.Reader
 	terms  terms
 	table  table
+	// sentEndOfRIB is set once the router has been told to drop its stale routes.
+	sentEndOfRIB bool
 	// torn is set if a write failed, perhaps in the middle of a message.
 	torn bool
 }
@@ -112,11 +114,8 @@ func (s *session) serve(ctx context.Context, reading *sync.WaitGroup) error {
 
 	s.table = table{encoder: encoder{terms: s.terms, localASN: s.target.localASN, internal: s.target.internal()}}
 	err := s.announce()
-	for _, family := range s.terms.families {
-		if err == nil {
-			err = s.send(wire.NewEndOfRib(routeFamily(family)))
-		}
-	}
+	// BIRD 2.0 keeps stale routes for as long as End-of-RIB does not come.
+	overdue := time.After(s.target.restartTime)
 	var keepalive <-chan time.Time
 	if s.terms.holdTime > 0 {
 		keepalive = time.Tick(s.terms.holdTime / 3)
@@ -136,6 +135,8 @@ func (s *session) serve(ctx context.Context, reading *sync.WaitGroup) error {
 			err = s.send(wire.NewBGPKeepAliveMessage())
 		case <-s.routesChanged:
 			err = s.announce()
+		case <-overdue:
+			err = s.endOfRIB()
 		case <-refresh4:
 			err = s.send(s.table.repeat(model.IPv4)...)
 		case <-refresh6:
@@ -174,7 +175,8 @@ func (s *session) listen(refresh4, refresh6 signal) error {
 
 // announce sends the difference between what is wanted and what the router has.
 func (s *session) announce() error {
-	updates, short := s.table.advance(s.wanted())
+	wanted := s.wanted()
+	updates, short := s.table.advance(wanted.routes, wanted.nextHops)
 	if err := s.send(updates...); err != nil {
 		return err
 	}
@@ -183,7 +185,23 @@ func (s *session) announce() error {
 		prefixes[i] = route.Prefix
 	}
 	s.status.update(func(r *report) { r.state, r.routes, r.shortfall, r.trouble = Established, prefixes, short, nil })
-	return nil
+	if wanted.incomplete {
+		return nil
+	}
+	return s.endOfRIB()
+}
+
+// endOfRIB sends the markers once in a session.
+func (s *session) endOfRIB() error {
+	if s.sentEndOfRIB {
+		return nil
+	}
+	s.sentEndOfRIB = true
+	var markers []*wire.BGPMessage
+	for _, family := range s.terms.families {
+		markers = append(markers, wire.NewEndOfRib(routeFamily(family)))
+	}
+	return s.send(markers...)
 }
 
 // receive returns a NOTIFICATION as an error. A zero timeout waits for ever.

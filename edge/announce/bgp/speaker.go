@@ -34,6 +34,9 @@ type Desired struct {
 	// ForwardingPreserved says that the kernel was still forwarding when this process started.
 	ForwardingPreserved bool
 	Sessions            []model.Session
+	// Incomplete holds back End-of-RIB, for the restart time at most. It opens only the
+	// sessions whose restart time the last agent may have shortened: an open session stops that timer.
+	Incomplete bool
 }
 
 // State is the state of a session.
@@ -102,9 +105,8 @@ func New(config Config) *Speaker {
 	return &Speaker{config: config, peers: map[string]*peer{}, claims: map[claim]*peer{}}
 }
 
-// Set replaces all sessions and routes, without waiting for the network. A new
-// session must come with all its routes: once they are sent, the router drops
-// any others that it kept through a restart.
+// Set replaces all sessions and routes, without waiting for the network. Once
+// a session has sent complete routes, the router drops any others that it kept through a restart.
 func (s *Speaker) Set(desired Desired) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -116,11 +118,14 @@ func (s *Speaker) Set(desired Desired) {
 	for _, session := range desired.Sessions {
 		wanted[session.Name] = true
 		if p := s.peers[session.Name]; p != nil {
-			p.set(session, addresses)
+			p.set(session, addresses, desired.Incomplete)
+			continue
+		}
+		if desired.Incomplete && !mayShortenRestart(session.SessionConfig) {
 			continue
 		}
 		p := newPeer(s, session.Name, desired.ForwardingPreserved)
-		p.set(session, addresses)
+		p.set(session, addresses, desired.Incomplete)
 		s.peers[session.Name] = p
 		s.running.Go(p.run)
 	}

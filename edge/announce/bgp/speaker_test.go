@@ -169,6 +169,50 @@ func TestForwardingIsClaimedOnlyWhenTrue(t *testing.T) {
 	}
 }
 
+func TestEndOfRIBWaitsForCompleteRoutes(t *testing.T) {
+	t.Parallel()
+	resume := func(t *testing.T, restartTime time.Duration) *scriptedRouter {
+		t.Parallel()
+		r := newScriptedRouter(t)
+		r.session.RestartTime, r.session.BFD = restartTime, &model.BFD{Interval: time.Second, Multiplier: 3}
+		withoutBFD := model.Session{SessionConfig: r.session.SessionConfig}
+		withoutBFD.Name, withoutBFD.BFD = "without-bfd", nil
+		r.speaker.Set(Desired{Incomplete: true, ForwardingPreserved: true, Sessions: []model.Session{{SessionConfig: r.session.SessionConfig}, withoutBFD}})
+		r.accept()
+		r.write(encode(routerOpen(65000, wire.NewCapGracefulRestart(false, false, 120, nil))), encode(wire.NewBGPKeepAliveMessage()))
+		r.await(Established, "")
+		if status := r.speaker.Status(); len(status) != 1 {
+			t.Errorf("a session that has the whole restart time did not wait: %+v", status)
+		}
+		return r
+	}
+	isEnd := func(update *wire.BGPUpdate) bool { end, _ := update.IsEndOfRib(); return end }
+
+	t.Run("it follows the routes", func(t *testing.T) {
+		r := resume(t, time.Hour)
+		if r.apply(); isEnd(r.readUpdate()) || !isEnd(r.readUpdate()) {
+			t.Error("want the route, and then End-of-RIB")
+		}
+	})
+	t.Run("there are no routes", func(t *testing.T) {
+		r := resume(t, time.Hour)
+		r.session.Routes = nil
+		if r.apply(); !isEnd(r.readUpdate()) {
+			t.Error("want End-of-RIB")
+		}
+	})
+	t.Run("the routes never come", func(t *testing.T) {
+		const restartTime = coveredRestart + time.Second
+		r := resume(t, restartTime)
+		if !isEnd(r.readUpdate()) {
+			t.Error("want End-of-RIB")
+		}
+		if waited := time.Since(r.await(Established, "").Since); waited < restartTime {
+			t.Errorf("End-of-RIB came after %v, want %v", waited, restartTime)
+		}
+	})
+}
+
 func TestSessionsThatCannotBeTried(t *testing.T) {
 	t.Parallel()
 	for want, change := range map[string]func(*model.Session){
@@ -203,8 +247,8 @@ func TestTwoPeersForOneRouter(t *testing.T) {
 	r.establish()
 }
 
+// This runs alone, since other tests take the port too.
 func TestBFDPortStaysWithTheDaemonThatHadIt(t *testing.T) {
-	t.Parallel()
 	other, err := net.ListenUDP("udp4", &net.UDPAddr{Port: bfd.Port})
 	if err != nil {
 		t.Fatal(err)

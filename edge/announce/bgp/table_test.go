@@ -182,7 +182,7 @@ func BenchmarkOneChangeIn10000Routes(b *testing.B) {
 	session := model.Session{Routes: hostRoutes(10000)}
 	for b.Loop() {
 		session.Routes[5000].Pods++
-		p.set(session, nil)
-		table.advance(p.routes, bothHops)
+		p.set(session, nil, false)
+		table.advance(p.offer.routes, bothHops)
 	}
 }

@@ -33,6 +33,7 @@ func TestReboots(t *testing.T) {
 			for name, mode := range map[string]string{"dnat": "DNAT", "direct": "Direct", "masquerade": "Masquerade"} {
 				s.services = append(s.services, &failoverService{Addrs: s.Expose(t, name, "backends: [{service: web}]", "mode: "+mode), name: name})
 			}
+			s.Expose(t, "brief", "backends: [{service: web}]")
 			t.Run("a quick restart breaks nothing", s.quickRestart)
 			t.Run("a restart may wait long for flows", s.slowCopy)
 			t.Run("a reboot loses five seconds at most", s.reboot)
@@ -70,20 +71,22 @@ func (s rebootScene) routesVia(t *testing.T, edges ...*lab.Host) (err error) {
 
 func (s rebootScene) quickRestart(t *testing.T) {
 	s.awaitCover(t)
-	s.restart(t, quickRestart)
+	s.restart(t, quickRestart, func() {})
 }
 
 // slowCopy has the next agent wait 4 s for a worker's pins, which takes it past the restart time.
 func (s rebootScene) slowCopy(t *testing.T) {
 	s.awaitCover(t)
+	brief := s.Addresses(t, "brief")
 	worker := s.Host("worker1")
 	worker.Agent.Stop(t)
 	defer worker.Agent.Start(t)
-	s.restart(t, time.Second)
+	s.restart(t, time.Second, func() { s.Delete(t, "EdgeService", "brief") })
+	s.Router.AwaitRoute(t, brief.V4) // End-of-RIB has swept the stale route.
 }
 
 // restart starts an edge's agent again after a gap, and expects no route to move and no connection to break.
-func (s rebootScene) restart(t *testing.T, gap time.Duration) {
+func (s rebootScene) restart(t *testing.T, gap time.Duration, meanwhile func()) {
 	var load lab.Load
 	for _, service := range s.services {
 		load = append(load, s.Client.HoldMix(t, service.Addrs, 80, lab.Mix{lab.Talk: 20})...)
@@ -91,6 +94,7 @@ func (s rebootScene) restart(t *testing.T, gap time.Duration) {
 	edge := s.Host("edge1")
 	stay := func() error { return s.routesVia(t, s.Edges()...) }
 	edge.Agent.Stop(t)
+	meanwhile()
 	lab.Consistently(t, gap, "the routes stay while the agent is away", stay)
 	edge.Agent.Start(t)
 	lab.Consistently(t, rebootLoss-gap+time.Second, "the next agent keeps the routes", stay)

@@ -28,7 +28,7 @@ OTHER_PACKAGES  = $$(go list ./... | grep -v -E '/(test|edge|controllers)(/|$$)'
 
 # These share nothing between goroutines, and take many times as long with the race detector.
 SERIAL_CASES    := ^TestSimulation|^TestHistory(LeavesNoTrace|DoesNotMatter)|^Test(Weights|SourceRanges|Affinity)Cost
-SERIAL_PACKAGES := ./edge/dataplane ./edge/plan ./edge/replica
+SERIAL_PACKAGES  = $$(grep -rlE --include '*_test.go' '$(subst ^,^func ,$(SERIAL_CASES))' $(RACE_PACKAGES:/...=) | xargs dirname | sort -u)
 
 .PHONY: help build demo test lab-tests unit-tests test-slow lint static-checks tools lab-tools need-root clean
 

@@ -114,7 +114,7 @@ func (s *session) serve(ctx context.Context, reading *sync.WaitGroup) error {
 
 	s.table = table{encoder: encoder{terms: s.terms, localASN: s.target.localASN, internal: s.target.internal()}}
 	err := s.announce()
-	// BIRD 2.0 keeps stale routes for as long as End-of-RIB does not come.
+	// A router need not limit how long it keeps stale routes while it waits for End-of-RIB (RFC 4724).
 	overdue := time.After(s.target.restartTime)
 	var keepalive <-chan time.Time
 	if s.terms.holdTime > 0 {

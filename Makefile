@@ -30,23 +30,28 @@ OTHER_PACKAGES  = $$(go list ./... | grep -v -E '/(test|edge|controllers)(/|$$)'
 SERIAL_CASES    := ^TestSimulation|^TestHistory(LeavesNoTrace|DoesNotMatter)|^Test(Weights|SourceRanges|Affinity)Cost
 SERIAL_PACKAGES  = $$(grep -rlE --include '*_test.go' '$(subst ^,^func ,$(SERIAL_CASES))' $(RACE_PACKAGES:/...=) | xargs dirname | sort -u)
 
-.PHONY: help build demo test lab-tests unit-tests test-slow lint static-checks tools lab-tools need-root clean
+.PHONY: help modules build demo test lab-tests unit-tests test-slow lint static-checks tools lab-tools need-root clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-build: ## Build bin/edgelb and bin/lab
+# The go command gives up at the first failed request.
+modules:
 	@hack/install-tools go
+	@for pause in 5 15 30; do go mod download && exit; sleep $$pause; done; go mod download
+
+build: modules ## Build bin/edgelb and bin/lab
 	@echo "Building bin/edgelb and bin/lab (a few minutes the first time)"
 	@$(ROOMY) go build -o bin/ . ./test/lab/cmd/lab
 
 demo: lab-tools build ## Send traffic through an EdgeService in the lab (needs root)
 	@bin/lab demo
 
+# Every download comes first: beside the tests, one can wait so long for a core that it times out.
 test: need-root ## Run the linters and the main tests (needs root)
 	@hack/install-tools go
 	@$(MAKE) --jobs 2 tools build
-	@$(MAKE) --jobs 3 --keep-going lab-tests unit-tests static-checks
+	@GOPROXY=off $(MAKE) --jobs 3 --keep-going lab-tests unit-tests static-checks
 
 # The longest package goes first, so that the others use the time that it spends waiting.
 lab-tests:

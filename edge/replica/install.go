@@ -41,6 +41,12 @@ func (s *State) isShort(rec *record, e *conntrack.Entry) bool {
 		e.Timeout < min(rec.lease-s.now-slack, unackedTimeout-time.Minute)
 }
 
+// isExpiring reports whether a UDP entry has only a few scans left. Its secondary entry
+// must not outlive it, or a request would reach the pod and nothing would take the reply.
+func isExpiring(e *conntrack.Entry) bool {
+	return e.Original.Protocol == model.UDP && e.Timeout <= 5*minScan
+}
+
 // reconcile makes the kernel's entries agree with the record.
 func (s *State) reconcile(f *Found, rec *record, e *conntrack.Entry) {
 	key, toPod := f.Key, f.Entries[1]
@@ -64,8 +70,12 @@ func (s *State) reconcile(f *Found, rec *record, e *conntrack.Entry) {
 		} else if s.isShort(rec, e) {
 			s.update(key, rec, e, rec.lease)
 		}
-		if rec.local {
-			s.keepSecondary(key, rec, toPod)
+		life := rec.lease - s.now
+		if isExpiring(e) {
+			life = e.Timeout
+		}
+		if rec.local && life != 0 {
+			s.keepSecondary(key, rec, toPod, life)
 		}
 	}
 }
@@ -100,7 +110,7 @@ func (s *State) install(f *Found, rec *record, e *conntrack.Entry) {
 		}
 	}
 	if rec.local {
-		s.keepSecondary(key, rec, nil)
+		s.keepSecondary(key, rec, nil, rec.lease-s.now)
 	}
 	entry := copyOf(s.flowOf(key, rec), s.marks)
 	entry.Reply = fromPod
@@ -125,11 +135,11 @@ func (s *State) retry(key conntrack.Tuple, rec *record, atLeast uint8) {
 }
 
 // keepSecondary makes or renews the secondary entry, given the entry e that has its tuple.
-func (s *State) keepSecondary(key conntrack.Tuple, rec *record, e *conntrack.Entry) {
+func (s *State) keepSecondary(key conntrack.Tuple, rec *record, e *conntrack.Entry, life time.Duration) {
 	want := &conntrack.Entry{
 		Original: rec.ToPod(key), Reply: rec.fromPod(key), ReplyZone: secondaryZone, State: conntrack.Established, Flags: liberal,
 		// Any edge's id will do: the first packet sets it, and no reply reads it.
-		Mark: s.marks.Owned(s.marks.Return(1)), Timeout: max(rec.lease-s.now, time.Second), Status: statusFor(rec.Flags, key.Protocol),
+		Mark: s.marks.Owned(s.marks.Return(1)), Timeout: max(life, time.Second), Status: statusFor(rec.Flags, key.Protocol),
 	}
 	switch ours := e != nil && isSecondary(e) && e.Reply == want.Reply; {
 	case !ours && e != nil && (isSecondary(e) || isHandshake(e)):

@@ -157,10 +157,10 @@ func (s *State) refresh(m *transport.Message, rec *record, e *conntrack.Entry) {
 	}
 }
 
-// update writes the record's flags and a deadline to its entry.
+// update writes the record's flags and a deadline to its entry, and notes the new timeout in e.
 func (s *State) update(key conntrack.Tuple, rec *record, e *conntrack.Entry, deadline time.Duration) {
-	rec.deadline = deadline
-	update := conntrack.Update{Timeout: max(deadline-s.now, time.Second), Status: statusFor(rec.Flags, key.Protocol)}
+	rec.deadline, e.Timeout = deadline, deadline-s.now
+	update := conntrack.Update{Timeout: max(e.Timeout, time.Second), Status: statusFor(rec.Flags, key.Protocol)}
 	if key.Protocol == model.TCP {
 		update.Flags = liberal
 	}

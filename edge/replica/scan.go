@@ -72,7 +72,7 @@ func (e Listed) apply(s *State) {
 	case isSecondary(e.Entry):
 		s.scan.secondaries[e.Reply] = *e.Entry
 	case steered && rec != nil:
-		if s.isShort(rec, e.Entry) || rec.local && (s.scan.audit || e.State > conntrack.Established) {
+		if s.isShort(rec, e.Entry) || rec.local && (s.scan.audit || e.State > conntrack.Established || isExpiring(e.Entry)) {
 			s.read(key)
 		}
 	case pinnable && (pinned || s.scan.Adopt && assured):

@@ -117,7 +117,7 @@ type simConn struct {
 	copied map[*simNode]bool
 }
 
-func simulate(t *testing.T, seed int, options simOptions) string {
+func newSim(t *testing.T, seed int, options simOptions) *sim {
 	s := &sim{simOptions: options, t: t, random: rand.New(rand.NewPCG(uint64(seed), 0))}
 	for i, name := range []model.NodeName{"edge1", "edge2", "edge3", "worker1", "worker2"} {
 		pod := netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 244, byte(i), 1}), 8080)
@@ -130,6 +130,11 @@ func simulate(t *testing.T, seed int, options simOptions) string {
 			}
 		}
 	}
+	return s
+}
+
+func simulate(t *testing.T, seed int, options simOptions) string {
+	s := newSim(t, seed, options)
 	for range 3 {
 		s.run(20*time.Second, tickInterval, true)
 		s.run(25*time.Second, tickInterval, false)
@@ -253,6 +258,10 @@ func (s *sim) open() {
 	} else if last := slices.IndexFunc(s.conns, func(old *simConn) bool { return old.ended == "reset" }); s.reuse && last >= 0 && s.chance(2) {
 		c.key, c.reuses, s.conns[last].ended = s.conns[last].key, true, "reused"
 	}
+	s.begin(c)
+}
+
+func (s *sim) begin(c *simConn) {
 	s.conns = append(s.conns, c)
 	e := c.via.kernel.begin(c.key, c.pod.pod, testMarks.Steer())
 	c.pod = s.nodes[e.Reply.Source.Addr().As4()[2]] // an old copy decides

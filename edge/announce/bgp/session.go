@@ -257,6 +257,9 @@ func (s *session) part(cause *fault) {
 	defer time.AfterFunc(partingTimeout, func() { _ = s.conn.Close() }).Stop()
 	allowLostSource(s.conn)
 	err := s.send(wire.NewBGPNotificationMessage(cause.code, cause.subcode, cause.data))
+	if !s.terms.graceful { // A router would take a reset for a restart, and keep the routes for longer.
+		resetIfStuck(s.conn)
+	}
 	if err == nil && cause != errPathLost {
 		_, _ = io.Copy(io.Discard, s.conn)
 	}

@@ -71,7 +71,8 @@ func TestANodeChangesItsAddress(t *testing.T) {
 		lab.Within(t, 8*time.Second, "every edge and pod serves after "+name+" has moved", func() error {
 			for addr, service := range services {
 				routed := l.Router.RoutesVia(t, addr, l.Edges()...)
-				replies := l.Client.Send(lab.Requests{To: lab.At(addr, 80), Count: 60, Parallel: 60, Timeout: quietFor})
+				// A lost SYN is repeated after a second, so it still fails its request.
+				replies := l.Client.Send(lab.Requests{To: lab.At(addr, 80), Count: 60, Parallel: 60, Timeout: time.Second})
 				if err := errors.Join(routed, replies.Err(), replies.Reached(service.Pods()...)); err != nil {
 					return fmt.Errorf("%s: %w", addr, err)
 				}

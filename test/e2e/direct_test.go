@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -32,6 +33,7 @@ func TestDirect(t *testing.T) {
 	t.Run("session affinity", s.sessionAffinity)
 	t.Run("an edge may probe the pods, on their port only", s.admitsProbes)
 	t.Run("an address cannot be shared", s.notShared)
+	t.Run("new connections wait for deleted policy rules", s.waitsForPolicyRules)
 	t.Run("connections survive a change of weights", func(t *testing.T) {
 		s.changeWeights(t, "pinned").NoneBroken(t)
 	})
@@ -230,6 +232,37 @@ func (s directScene) podsOnAnEdge(t *testing.T) {
 		}
 		s.echoLargeDatagrams(t, to)
 	}
+}
+
+// waitsForPolicyRules freezes the agents, so that they cannot repair the rules before the packets come.
+func (s directScene) waitsForPolicyRules(t *testing.T) {
+	_, direct := exposePods(t, s.Lab, "waiting-direct", oneOnEachWorker, "mode: Direct")
+	_, dnat := exposePods(t, s.Lab, "waiting-dnat", oneOnEachWorker)
+	signalEdges := func(signal syscall.Signal) {
+		for _, edge := range s.Edges() {
+			edge.Agent.Signal(signal)
+		}
+	}
+	signalEdges(syscall.SIGSTOP)
+	defer signalEdges(syscall.SIGCONT)
+	for _, edge := range s.Edges() {
+		removeRoutes(t, edge)
+	}
+	var waiting sync.WaitGroup
+	addresses := append(direct.All(), dnat.All()...)
+	replies := make([]lab.Replies, len(addresses))
+	for i, address := range addresses {
+		waiting.Go(func() { replies[i] = s.Client.Get(lab.At(address, 80), 8) })
+	}
+	for _, address := range direct.All() {
+		early := s.Client.Send(lab.Requests{To: lab.At(address, 80), Count: 8, Timeout: quietFor / 3})
+		if i := slices.IndexFunc(early, func(r lab.Reply) bool { return !r.TimedOut() }); i >= 0 {
+			t.Errorf("without the rules a request ended with %v, want silence", early[i].Err)
+		}
+	}
+	signalEdges(syscall.SIGCONT)
+	waiting.Wait()
+	slices.Concat(replies...).AllAnswered(t)
 }
 
 func (s directScene) sourceRanges(t *testing.T) {

@@ -204,6 +204,10 @@ func (b *base) addLeaving() {
 	r.add("%s %s accept", toDevices, unmark)
 	// While someone has removed a return route, a reply must not leave with the pod's address.
 	r.add("%s ct mark & %#[2]x != %#[2]x ct direction reply drop", b.owned("ct", marks.Masquerade), marks.Mask)
+	if b.table.has(b.ecmpAddresses) {
+		// Nor may a Direct packet go back to the router, which would return it until its TTL ran out.
+		r.add("%s %s daddr @%s drop", b.steeredUntracked(), b.ip, b.ecmpAddresses.name)
+	}
 	r = append(r, b.noteTrackedClients()...)
 	if b.table.has(b.statelessReplies) {
 		r.add("%s %s vmap @%s", b.steeredUntracked(), b.source, b.statelessReplies.name)

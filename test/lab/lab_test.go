@@ -1,6 +1,7 @@
 package lab_test
 
 import (
+	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -52,6 +53,18 @@ func TestLabWithoutEdgelb(t *testing.T) {
 				l.Client.Get(lab.At(addr, 80), 1).AllFrom(t, l.Client.Like(addr))
 				l.Client.Send(lab.Requests{To: lab.At(addr, 80), From: lab.SecondClient.Like(addr)}).AllFrom(t, lab.SecondClient.Like(addr))
 			}
+		})
+		t.Run("a request waits for its port, until its timeout", func(t *testing.T) {
+			request := lab.Requests{To: near.Port(lab.PodPort), FromPort: 20000}
+			last, err := far.Open(request)
+			if err != nil {
+				t.Fatal(err)
+			}
+			impatient := request
+			impatient.Timeout = 50 * time.Millisecond
+			mustFail(t, "cannot assign", far.Send(impatient).NoneAnswered)
+			time.AfterFunc(100*time.Millisecond, func() { _, _ = last.(*net.TCPConn).SetLinger(0), last.Close() })
+			far.Send(request).AllAnswered(t)
 		})
 		t.Run("a cut is silent and outlasts a flush", func(t *testing.T) {
 			edge.Serve(t, 81)

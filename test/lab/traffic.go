@@ -113,7 +113,13 @@ func (r Requests) dialer() *net.Dialer {
 // Open opens one TCP or UDP socket as the requests describe it.
 func (h *Host) Open(r Requests) (net.Conn, error) {
 	r.Timeout = cmp.Or(r.Timeout, requestTimeout)
-	return h.dial(context.Background(), r.dialer(), string(cmp.Or(r.Protocol, TCP)), r.To.String())
+	for deadline := time.Now().Add(r.Timeout); ; time.Sleep(time.Millisecond) {
+		conn, err := h.dial(context.Background(), r.dialer(), string(cmp.Or(r.Protocol, TCP)), r.To.String())
+		// A closed socket keeps its port until the last ACK, and while a child that another test has forked has yet to exec.
+		if r.FromPort == 0 || !errors.Is(err, syscall.EADDRNOTAVAIL) || time.Now().After(deadline) {
+			return conn, err
+		}
+	}
 }
 
 func (h *Host) request(r Requests) ([]byte, error) {

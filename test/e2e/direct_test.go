@@ -255,10 +255,7 @@ func (s directScene) waitsForPolicyRules(t *testing.T) {
 		waiting.Go(func() { replies[i] = s.Client.Get(lab.At(address, 80), 8) })
 	}
 	for _, address := range direct.All() {
-		early := s.Client.Send(lab.Requests{To: lab.At(address, 80), Count: 8, Timeout: quietFor / 3})
-		if i := slices.IndexFunc(early, func(r lab.Reply) bool { return !r.TimedOut() }); i >= 0 {
-			t.Errorf("without the rules a request ended with %v, want silence", early[i].Err)
-		}
+		s.Client.Send(lab.Requests{To: lab.At(address, 80), Count: 8, Timeout: quietFor / 3}).AllTimedOut(t)
 	}
 	signalEdges(syscall.SIGCONT)
 	waiting.Wait()

@@ -139,10 +139,7 @@ func honoursSourceRanges(t *testing.T, l *lab.Lab) {
 	before := pod.Requests()
 	for _, addr := range addrs.All() {
 		for _, protocol := range []lab.Protocol{lab.TCP, lab.UDP} {
-			replies := stranger.Send(lab.Requests{To: lab.At(addr, 80), Protocol: protocol, Count: 30, Parallel: 30, Timeout: quietFor / 2})
-			if i := slices.IndexFunc(replies, func(r lab.Reply) bool { return !r.TimedOut() }); i >= 0 {
-				t.Errorf("over %s to %s the stranger got %+v, want nothing", protocol, addr, replies[i])
-			}
+			stranger.Send(lab.Requests{To: lab.At(addr, 80), Protocol: protocol, Count: 30, Parallel: 30, Timeout: quietFor / 2}).AllTimedOut(t)
 		}
 	}
 	if reached := pod.Requests() - before; reached > 0 {

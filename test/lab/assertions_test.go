@@ -51,6 +51,7 @@ func TestAssertionsCanFail(t *testing.T) {
 		"no request":          lab.Replies{}.NoneAnswered,
 		"want no answer":      lab.Replies{silent, {Pod: "a"}}.NoneAnswered,
 		"too many open files": lab.Replies{silent, {Err: syscall.EMFILE}}.NoneAnswered,
+		"want silence":        lab.Replies{silent, refused}.AllTimedOut,
 		"no pod a share":      func(t lab.T) { answers.InProportion(t, nil) },
 		"too few":             func(t lab.T) { answers.InProportion(t, map[string]float64{"a": 1, "b": 1}) },
 		"no bulk transfer":    func(t lab.T) { lab.Load{}.AwaitBulk(t, 1) },

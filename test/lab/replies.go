@@ -100,6 +100,15 @@ func (rs Replies) NoneAnswered(t T) {
 	}
 }
 
+// AllTimedOut fails the test unless there were requests, and nothing at all came back.
+func (rs Replies) AllTimedOut(t T) {
+	t.Helper()
+	rs.NoneAnswered(t)
+	if i := slices.IndexFunc(rs, func(r Reply) bool { return !r.TimedOut() }); i >= 0 {
+		t.Errorf("a request got %+v, want silence", rs[i])
+	}
+}
+
 // AllFrom fails the test unless each request was answered by a pod that saw this source.
 func (rs Replies) AllFrom(t T, client netip.Addr) {
 	t.Helper()

@@ -46,6 +46,7 @@ func newAgent() *cobra.Command {
 	a.plan.register(flags)
 	flags.StringVar(&a.node, "node-name", "", "name of this Node; default $NODE_NAME, then the host name")
 	flags.StringVar(&a.sysctlRoot, "sysctl-root", defaultSysctlRoot, "writable mount of the network sysctls")
+	registerFastPath(flags, &a.config.FastPath)
 	flags.StringVar(&a.httpAddress, "http-address", ":8481", "address of /metrics, /healthz, /livez and /readyz")
 	flags.StringVar(&a.healthzAddress, "healthz-address", "", "address of kube-proxy's node check, usually :10256; empty for nowhere")
 	flags.BoolVar(&a.replication, "replication", true, "share flows among the edges")

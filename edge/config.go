@@ -16,6 +16,7 @@ import (
 	"github.com/edgelb/edgelb/edge/dataplane/iptables"
 	"github.com/edgelb/edgelb/edge/dataplane/nftables"
 	"github.com/edgelb/edgelb/edge/dataplane/routing"
+	"github.com/edgelb/edgelb/edge/fastpath"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/replica"
 )
@@ -30,6 +31,7 @@ type Config struct {
 	// DrainDelay is how long routers get to act on the graceful-shutdown community.
 	DrainDelay time.Duration
 	Conntrack  Conntrack
+	FastPath   fastpath.Settings
 }
 
 // Conntrack holds node-wide conntrack settings. Zero leaves one alone.
@@ -131,8 +133,11 @@ func (n *Node) withCapabilities(stated model.Capabilities) model.Config {
 }
 
 // Cleanup removes all that edgelb has put on this node. The agent must not be running.
-func Cleanup(ctx context.Context, sysctls routing.Sysctls, marks model.Marks) error {
-	err := errors.Join(nftables.Cleanup(), iptables.Cleanup(ctx, false), routing.Cleanup(sysctls))
+func Cleanup(ctx context.Context, sysctls routing.Sysctls, bpfRoot string, marks model.Marks) error {
+	err := errors.Join(fastpath.Cleanup(bpfRoot), nftables.Cleanup(), iptables.Cleanup(ctx, false), routing.Cleanup(sysctls))
 	_, flowsErr := replica.Cleanup(marks)
 	return errors.Join(err, flowsErr)
 }
+
+// RemoveFastPath leaves all packets to the rules, for an agent that knows no fast path.
+func RemoveFastPath(bpfRoot string) error { return fastpath.Cleanup(bpfRoot) }

@@ -23,6 +23,7 @@ const (
 // +kubebuilder:printcolumn:name="Dataplane",type=string,JSONPath=`.status.dataplane`
 // +kubebuilder:printcolumn:name="Drain",type=string,JSONPath=`.status.drain`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Fast path",type=string,JSONPath=`.status.fastPath.hook`,priority=1
 // +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.version`,priority=1
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
@@ -71,6 +72,10 @@ type EdgeNodeStatus struct {
 	// Transport is how packets get to other nodes: tunnel or native.
 	// +optional
 	Transport string `json:"transport,omitempty"`
+
+	// FastPath says whether an eBPF program forwards this node's open flows. Older agents do not report it.
+	// +optional
+	FastPath *FastPath `json:"fastPath,omitempty"`
 
 	// Version is the agent's.
 	// +optional

@@ -32,6 +32,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.fastPath.hook
+      name: Fast path
+      priority: 1
+      type: string
     - jsonPath: .status.version
       name: Version
       priority: 1
@@ -230,6 +234,43 @@ spec:
               drainMessage:
                 description: DrainMessage explains drain.
                 type: string
+              fastPath:
+                description: FastPath says whether an eBPF program forwards this node's
+                  open flows. Older agents do not report it.
+                properties:
+                  devices:
+                    description: Devices are the uplinks that have the program.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  fix:
+                    description: Fix says what would turn the fast path on.
+                    type: string
+                  hook:
+                    description: 'Hook is where the program runs: tc or xdp. It is
+                      off if the rules forward all packets.'
+                    type: string
+                  message:
+                    description: Message explains the reason.
+                    type: string
+                  percent:
+                    description: |-
+                      Percent is the share of the services' packets that took the fast path in the last
+                      period with traffic. It changes at most once a minute, and only by five points or more.
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  reason:
+                    description: Reason is Attached, Disabled, NotAnEdge, Unsupported
+                      or Failed.
+                    type: string
+                required:
+                - hook
+                - reason
+                type: object
               features:
                 description: Features are what the agent can do that the first release
                   cannot.

@@ -41,6 +41,9 @@ loadBalancer:
 agent:
   dataplane: nftables # or iptables
   transport: tunnel # or native
+  # The eBPF program that forwards an edge's open flows: tc, xdp, off, or auto for tc where the node can.
+  # Unless it is off, an init container with CAP_SYS_ADMIN loads it.
+  fastPath: auto
   tunnelPort: 8479
   # Pods are known by their devices. These ranges count as pods too; with none, the node's own PodCIDRs do.
   clusterCIDRs: []

@@ -38,6 +38,24 @@ spec:
       securityContext:
         seccompProfile:
           type: RuntimeDefault
+      # Loading takes rights that the agent should not keep: SYS_ADMIN reads the conntrack module's BTF.
+      initContainers:
+      - name: load-fast-path
+        image: "edgelb:0.1.0"
+        imagePullPolicy: IfNotPresent
+        args: [load-fast-path, --bpf-root=/host/bpf]
+        resources:
+          requests:
+            cpu: 100m
+            memory: 128Mi
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          runAsUser: 0
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL], add: [NET_ADMIN, BPF, PERFMON, SYS_ADMIN]}
+        volumeMounts:
+        - {name: bpf, mountPath: /host/bpf}
       containers:
       - name: agent
         image: "edgelb:0.1.0"
@@ -47,6 +65,8 @@ spec:
         - --node-name=$(NODE_NAME)
         - --http-address=[$(NODE_IP)]:8481
         - --sysctl-root=/host/sysctl-net
+        - --bpf-root=/host/bpf
+        - --fast-path=auto
         - --dataplane=nftables
         - --transport=tunnel
         - --tunnel-port=8479
@@ -95,12 +115,15 @@ spec:
           runAsUser: 0
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
+          capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW, BPF]}
         volumeMounts:
         - {name: sysctl, mountPath: /host/sysctl-net}
         - {name: xtables-lock, mountPath: /run/xtables.lock}
+        - {name: bpf, mountPath: /host/bpf}
       volumes:
       - name: sysctl
         hostPath: {path: /proc/sys/net, type: Directory}
       - name: xtables-lock
         hostPath: {path: /run/xtables.lock, type: FileOrCreate}
+      - name: bpf
+        hostPath: {path: /sys/fs/bpf, type: Directory}

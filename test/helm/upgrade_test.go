@@ -32,7 +32,9 @@ func TestUpgradeOfAFreshRelease(t *testing.T) {
 		r.helm("rollback", "1")
 		r.hasAll()
 		r.helm("upgrade", lab.Chart(), "--reuse-values") // revision 4
-		r.kubectl("", "get", "daemonset/edgelb-agent", "--namespace", lab.Namespace)
+		if agent, err := r.Kubectl("", "get", "daemonset/edgelb-agent", "--namespace", lab.Namespace, "--output=yaml"); err != nil || !strings.Contains(agent, "--fast-path=auto") {
+			r.Errorf("values that lack agent.fastPath should give its default (%v):\n%s", err, agent)
+		}
 		r.helm("upgrade", lab.Chart(), edit)
 		r.hasASN(65001)
 		r.helm("rollback", "4")

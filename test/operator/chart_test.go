@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -48,6 +49,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 		"serviceproxy=false":                              "serviceproxy",
 		"agent.conntrack.maxpercore=1":                    "maxpercore",
 		"agent.dataplane=ipvs":                            "/agent/dataplane",
+		"agent.fastPath=true":                             "/agent/fastPath",
 		"agent.markMask=0x1":                              "two bits",
 		"pools.public.adresses={192.0.2.1}":               "adresses",
 		"peers.r.localASN=1,peers.r.bfd.interval=1":       "interval",
@@ -66,7 +68,7 @@ func TestChartCanBeOff(t *testing.T) {
 	if out, err := render(t, "--set", everyObject+",enabled=false"); err != nil || strings.TrimSpace(out) != "" {
 		t.Errorf("got %.300s (%v), want nothing", out, err)
 	}
-	if out, err := render(t, "--set", "enabled=null"); err != nil || len(containers(t, out)) != 2 {
+	if out, err := render(t, "--set", "enabled=null"); err != nil || len(containers(t, out)) != 3 {
 		t.Errorf("without the value the chart should be on: %.300s (%v)", out, err)
 	}
 }
@@ -132,31 +134,75 @@ func TestChartReachesEveryFlag(t *testing.T) {
 	}
 }
 
-func TestChartAsksForLittle(t *testing.T) {
-	manifests, err := render(t, "--set", "cleanup.enabled=true")
-	must(t, err)
-	rendered := containers(t, manifests)
-	if len(rendered) != 5 {
-		t.Fatalf("found %d containers", len(rendered))
-	}
-	for name, container := range rendered {
-		security := container.SecurityContext
-		if security.Privileged != nil || *security.AllowPrivilegeEscalation || !*security.ReadOnlyRootFilesystem || !slices.Contains(security.Capabilities.Drop, "ALL") {
-			t.Errorf("%s: %v", name, security)
+// fastPathValues writes a values file, since --set does not read a word as YAML does.
+func fastPathValues(t *testing.T, typed string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "values.yaml")
+	must(t, os.WriteFile(path, []byte("agent:\n  fastPath: "+typed+"\n"), 0o600))
+	return path
+}
+
+func TestChartSetsTheFastPath(t *testing.T) {
+	// Null takes the key away, as --reuse-values does after a chart that lacks it.
+	for typed, want := range map[string]string{"auto": "auto", "null": "auto", "tc": "tc", "xdp": "xdp", "off": "off", `"off"`: "off"} {
+		manifests, err := render(t, "--values", fastPathValues(t, typed), "--set", "cleanup.enabled=true")
+		must(t, err)
+		rendered := containers(t, manifests)
+		if args := rendered["agent"].Args; !slices.Contains(args, "--fast-path="+want) {
+			t.Errorf("%s: the agent has %v", typed, args)
 		}
-		if name == "agent" || name == "cleanup" {
-			if !slices.Equal(security.Capabilities.Add, []corev1.Capability{"NET_ADMIN", "NET_RAW"}) {
-				t.Errorf("%s adds %v", name, security.Capabilities.Add)
+		users := []string{"agent", "cleanup"} // which delete old pins, also with the fast path off
+		if _, loads := rendered["load-fast-path"]; loads != (want != "off") {
+			t.Errorf("%s: the programs are loaded: %t", typed, loads)
+		} else if loads {
+			users = append(users, "load-fast-path")
+		}
+		for _, name := range users {
+			if !slices.ContainsFunc(rendered[name].VolumeMounts, func(mount corev1.VolumeMount) bool {
+				return mount.Name == "bpf" && !mount.ReadOnly && slices.Contains(rendered[name].Args, "--bpf-root="+mount.MountPath)
+			}) {
+				t.Errorf("%s: %s cannot reach the pins: %v", typed, name, rendered[name])
 			}
-		} else if *security.RunAsUser == 0 || security.Capabilities.Add != nil {
-			t.Errorf("%s: %v", name, security)
+		}
+	}
+}
+
+func TestChartAsksForLittle(t *testing.T) {
+	network := []corev1.Capability{"NET_ADMIN", "NET_RAW"}
+	for mode, want := range map[string]map[string][]corev1.Capability{
+		"off": {"agent": network, "cleanup": network, "operator": nil, "done": nil, "await": nil},
+		"auto": {
+			"agent": {"NET_ADMIN", "NET_RAW", "BPF"}, "load-fast-path": {"NET_ADMIN", "BPF", "PERFMON", "SYS_ADMIN"},
+			"cleanup": network, "operator": nil, "done": nil, "await": nil,
+		},
+	} {
+		manifests, err := render(t, "--set", "cleanup.enabled=true,agent.fastPath="+mode)
+		must(t, err)
+		rendered := containers(t, manifests)
+		if len(rendered) != len(want) {
+			t.Fatalf("%s: found %d containers", mode, len(rendered))
+		}
+		for name, container := range rendered {
+			security := container.SecurityContext
+			if security.Privileged != nil || *security.AllowPrivilegeEscalation || !*security.ReadOnlyRootFilesystem || !slices.Contains(security.Capabilities.Drop, "ALL") {
+				t.Errorf("%s: %s: %v", mode, name, security)
+			}
+			if !slices.Equal(security.Capabilities.Add, want[name]) || want[name] == nil && *security.RunAsUser == 0 {
+				t.Errorf("%s: %s adds %v as user %d", mode, name, security.Capabilities.Add, *security.RunAsUser)
+			}
 		}
 	}
 }
 
 // OpenShift's default constraints admit no user id of the chart's choosing, and nothing of the host.
 func TestChartFitsOpenShift(t *testing.T) {
-	manifests, err := render(t, "--set", "cleanup.enabled=true,openShift.enabled=true")
+	for _, mode := range []string{"auto", "off"} {
+		t.Run("fast path "+mode, func(t *testing.T) { testOpenShift(t, mode) })
+	}
+}
+
+func testOpenShift(t *testing.T, fastPath string) {
+	manifests, err := render(t, "--values", fastPathValues(t, fastPath), "--set", "cleanup.enabled=true,openShift.enabled=true")
 	must(t, err)
 	type object struct {
 		Spec struct{ Template corev1.PodTemplateSpec }
@@ -184,11 +230,15 @@ func TestChartFitsOpenShift(t *testing.T) {
 		if pod.HostNetwork && !allowed.AllowHostNetwork || len(pod.Volumes) > 0 && (!allowed.AllowHostDirVolumePlugin || pod.SecurityContext.SELinuxOptions == nil) {
 			t.Errorf("a pod of account %q may not use the host", pod.ServiceAccountName)
 		}
+		added := sets.New[corev1.Capability]()
 		for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 			security := container.SecurityContext
-			if security.RunAsUser != nil && !own || security.Capabilities.Add != nil && !slices.Equal(security.Capabilities.Add, allowed.AllowedCapabilities) {
+			if added.Insert(security.Capabilities.Add...); security.RunAsUser != nil && !own {
 				t.Errorf("%s is not admitted: %v", container.Name, security)
 			}
+		}
+		if added.Len() > 0 && !added.Equal(sets.New(allowed.AllowedCapabilities...)) {
+			t.Errorf("a pod of account %q adds %v, and may add %v", pod.ServiceAccountName, sets.List(added), allowed.AllowedCapabilities)
 		}
 	}
 }

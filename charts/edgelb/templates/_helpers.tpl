@@ -92,16 +92,32 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* What a container needs to program the node. Only uid 0 may write its sysctls. */}}
-{{- define "edgelb.nodeAccess" -}}
+{{/* YAML reads an unquoted off as false, and helm upgrade --reuse-values brings no new default. */}}
+{{- define "edgelb.fastPath" -}}
+{{- $mode := .Values.agent.fastPath }}
+{{- kindIs "bool" $mode | ternary "off" ($mode | default "auto") }}
+{{- end }}
+
+{{/* Takes a list of capabilities. Only uid 0 may write the node's sysctls and its BPF file system. */}}
+{{- define "edgelb.rootWith" -}}
 securityContext:
   runAsUser: 0
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
+  capabilities: {drop: [ALL], add: [{{ join ", " . }}]}
+{{- end }}
+
+{{/*
+What a container needs to program the node. Takes a list of further capabilities.
+The BPF file system is there with the fast path off too, so that old pins can be deleted.
+It is outside /sys, since AppArmor's default profile forbids writes below /sys/fs.
+*/}}
+{{- define "edgelb.nodeAccess" -}}
+{{ include "edgelb.rootWith" (concat (list "NET_ADMIN" "NET_RAW") .) }}
 volumeMounts:
 - {name: sysctl, mountPath: /host/sysctl-net}
 - {name: xtables-lock, mountPath: /run/xtables.lock}
+- {name: bpf, mountPath: /host/bpf}
 {{- end }}
 
 {{/* SELinux keeps OpenShift's usual container type from the node's sysctls. */}}
@@ -116,6 +132,8 @@ volumes:
   hostPath: {path: /proc/sys/net, type: Directory}
 - name: xtables-lock
   hostPath: {path: /run/xtables.lock, type: FileOrCreate}
+- name: bpf
+  hostPath: {path: /sys/fs/bpf, type: Directory}
 {{- end }}
 
 {{/* The mark mask holds each edge's id, and two more values. */}}

@@ -1,6 +1,7 @@
 {{- if include "edgelb.enabled" . }}
 {{- include "edgelb.checkPodSecurity" . }}
 {{- $agent := .Values.agent }}
+{{- $fastPath := include "edgelb.fastPath" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -29,6 +30,18 @@ spec:
       affinity: {{- toYaml . | nindent 8 }}
       {{- end }}
       securityContext: {{- include "edgelb.nodePodSecurity" . | nindent 8 }}
+      {{- if ne $fastPath "off" }}
+      # Loading takes rights that the agent should not keep: SYS_ADMIN reads the conntrack module's BTF.
+      initContainers:
+      - name: load-fast-path
+        {{- include "edgelb.image" . | nindent 8 }}
+        args: [load-fast-path, --bpf-root=/host/bpf]
+        resources: {{- toYaml $agent.resources | nindent 10 }}
+        terminationMessagePolicy: FallbackToLogsOnError
+        {{- include "edgelb.rootWith" (list "NET_ADMIN" "BPF" "PERFMON" "SYS_ADMIN") | nindent 8 }}
+        volumeMounts:
+        - {name: bpf, mountPath: /host/bpf}
+      {{- end }}
       containers:
       - name: agent
         {{- include "edgelb.image" . | nindent 8 }}
@@ -37,6 +50,8 @@ spec:
         - --node-name=$(NODE_NAME)
         - --http-address=[$(NODE_IP)]:{{ int $agent.httpPort }}
         - --sysctl-root=/host/sysctl-net
+        - --bpf-root=/host/bpf
+        - --fast-path={{ $fastPath }}
         - --dataplane={{ $agent.dataplane }}
         - --transport={{ $agent.transport }}
         - --tunnel-port={{ int $agent.tunnelPort }}
@@ -95,6 +110,6 @@ spec:
           failureThreshold: 6
         resources: {{- toYaml $agent.resources | nindent 10 }}
         terminationMessagePolicy: FallbackToLogsOnError
-        {{- include "edgelb.nodeAccess" . | nindent 8 }}
+        {{- include "edgelb.nodeAccess" (eq $fastPath "off" | ternary list (list "BPF")) | nindent 8 }}
       {{- include "edgelb.nodeVolumes" . | nindent 6 }}
 {{- end }}

@@ -73,9 +73,9 @@ spec:
       initContainers:
       - name: cleanup
         {{- include "edgelb.image" . | nindent 8 }}
-        args: [cleanup, --sysctl-root=/host/sysctl-net]
+        args: [cleanup, --sysctl-root=/host/sysctl-net, --bpf-root=/host/bpf]
         terminationMessagePolicy: FallbackToLogsOnError
-        {{- include "edgelb.nodeAccess" . | nindent 8 }}
+        {{- include "edgelb.nodeAccess" list | nindent 8 }}
       containers:
       - name: done
         {{- include "edgelb.image" . | nindent 8 }}

@@ -18,7 +18,11 @@ allowHostIPC: false
 allowHostPID: false
 allowPrivilegedContainer: false
 allowPrivilegeEscalation: false
+{{- if and (eq $account "edgelb-agent") (ne (include "edgelb.fastPath" $) "off") }}
+allowedCapabilities: [NET_ADMIN, NET_RAW, BPF, PERFMON, SYS_ADMIN]
+{{- else }}
 allowedCapabilities: [NET_ADMIN, NET_RAW]
+{{- end }}
 readOnlyRootFilesystem: true
 runAsUser: {type: RunAsAny}
 seLinuxContext: {type: RunAsAny}

@@ -29,6 +29,8 @@ type NodeCheckup struct {
 	Version   string        `json:"version,omitempty"`
 	// Checks is empty if the agent does not report.
 	Checks []v1alpha1.Check `json:"checks"`
+	// FastPath is absent then too, and for an agent that has none.
+	FastPath *v1alpha1.FastPath `json:"fastPath,omitempty"`
 }
 
 // checkTunnel is doctor's own check, from the agents' probes of each other.
@@ -58,10 +60,10 @@ func Doctor(v *View, only []string) (*Checkup, error) {
 			continue
 		}
 		found = append(found, n.findings()...)
-		entry := NodeCheckup{n.Name, n.role(), n.state(), n.report.Dataplane, n.report.Version, []v1alpha1.Check{}}
+		entry := NodeCheckup{n.Name, n.role(), n.state(), n.report.Dataplane, n.report.Version, []v1alpha1.Check{}, n.fastPath()}
 		if n.silence() == nil {
 			entry.Checks = append(slices.Clone(n.report.Checks), n.tunnelCheck(tunnels))
-			found = append(found, n.sessionFindings()...)
+			found = slices.Concat(found, n.sessionFindings(), n.fastPathFindings())
 			n.noteGaps(notes)
 		}
 		report.Nodes = append(report.Nodes, entry)
@@ -205,12 +207,13 @@ func (c *Checkup) WriteText(w io.Writer) error {
 	for _, column := range columns {
 		rows[0] = append(rows[0], column.heading)
 	}
+	rows[0] = append(rows[0], fastPathHeading)
 	for _, n := range c.Nodes {
 		row := []string{n.Name, string(n.Role), stateText(n.State)}
 		for _, column := range columns {
 			row = append(row, n.cell(column.checks))
 		}
-		rows = append(rows, row)
+		rows = append(rows, append(row, fastPathText(n.FastPath)))
 	}
 	p.table("", rows)
 	for _, f := range c.Findings {

@@ -122,7 +122,7 @@ func (n *node) findings() []Finding {
 			"widen the agents' --mark-mask and raise the operator's --max-edges, or shorten --edge-id-quarantine"))
 	}
 	for _, condition := range n.report.Conditions {
-		if condition.Status == metav1.ConditionFalse {
+		if condition.Status == metav1.ConditionFalse && !n.blamesFastPath(condition) {
 			f := n.finding(Warning, condition.Reason, "", fixAgentLog)
 			switch condition.Type {
 			case v1alpha1.ConditionReady:

@@ -28,7 +28,7 @@ type Summary struct {
 	now time.Time
 }
 
-// EdgeSummary is an edge and its sessions, which are left out if its agent does not report.
+// EdgeSummary is an edge and its sessions and fast path, which are left out if its agent does not report.
 type EdgeSummary struct {
 	Name      string             `json:"name"`
 	ID        int32              `json:"id"`
@@ -36,6 +36,7 @@ type EdgeSummary struct {
 	Dataplane string             `json:"dataplane,omitempty"`
 	Version   string             `json:"version,omitempty"`
 	Sessions  []v1alpha1.Session `json:"sessions"`
+	FastPath  *v1alpha1.FastPath `json:"fastPath,omitempty"`
 }
 
 // PoolSummary is a pool's use.
@@ -75,7 +76,7 @@ func Status(v *View, now time.Time) *Summary {
 	}
 	for _, n := range v.nodes() {
 		if n.isEdge() {
-			edge := EdgeSummary{n.Name, n.spec.ID, n.state(), n.report.Dataplane, n.report.Version, []v1alpha1.Session{}}
+			edge := EdgeSummary{n.Name, n.spec.ID, n.state(), n.report.Dataplane, n.report.Version, []v1alpha1.Session{}, n.fastPath()}
 			if n.silence() == nil {
 				edge.Sessions = append(edge.Sessions, n.report.Sessions...)
 			}
@@ -135,10 +136,13 @@ func (s *Summary) WriteText(w io.Writer) error {
 	if s.OperatorStopped {
 		p.line("No operator holds the lease, so what follows about pools and services may be out of date.")
 	}
-	edges := [][]string{{"EDGE", "ID", "STATE", "SESSIONS", "DATAPLANE", "VERSION"}}
+	edges := [][]string{{"EDGE", "ID", "STATE", "SESSIONS", "DATAPLANE", "VERSION", fastPathHeading}}
 	sessions := [][]string{{"EDGE", "PEER", "ROUTER", "BGP", "SINCE", "BFD", "ROUTES", ""}}
 	for _, e := range s.Edges {
-		edges = append(edges, []string{e.Name, fmt.Sprint(e.ID), stateText(e.State), fmt.Sprintf("%d/%d", e.established(), len(e.Sessions)), cmp.Or(e.Dataplane, "-"), cmp.Or(e.Version, "-")})
+		edges = append(edges, []string{
+			e.Name, fmt.Sprint(e.ID), stateText(e.State), fmt.Sprintf("%d/%d", e.established(), len(e.Sessions)),
+			cmp.Or(e.Dataplane, "-"), cmp.Or(e.Version, "-"), fastPathText(e.FastPath),
+		})
 		for _, session := range e.Sessions {
 			sessions = append(sessions, s.sessionRow(e.Name, session))
 		}

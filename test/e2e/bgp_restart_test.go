@@ -177,7 +177,7 @@ func (s *bgpScene) killedAgent(t *testing.T) {
 func (s *bgpScene) coldStart(t *testing.T) {
 	s.expect(t, lab.Neighbour{Address: s.edge.V4})
 	s.edge.Agent.Stop(t)
-	s.edge.Run(t, lab.Binary(t), "cleanup")
+	s.edge.RunCleanup(t)
 	s.edge.Peer(t, "rack", peerAddress(s.edge.Gateway.V4), gracefulRestart)
 
 	// Writes fail, then hang, then work. Each one leaves a file that says how it was treated.

@@ -346,7 +346,7 @@ func (s directScene) oldKernel(t *testing.T) {
 	restart := func() {
 		t.Helper()
 		edge.Agent.Stop(t)
-		edge.Run(t, lab.Binary(t), "cleanup")
+		edge.RunCleanup(t)
 		edge.Agent.Start(t)
 		edge.AwaitAgent(t)
 	}

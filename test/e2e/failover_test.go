@@ -279,7 +279,7 @@ func (s *failoverScene) replacedNode(t *testing.T) {
 	s.whole(t)
 
 	t.Run("cleanup leaves the node as it was", func(t *testing.T) {
-		edge.Run(t, lab.Binary(t), "cleanup")
+		edge.RunCleanup(t)
 		if diff := cmp.Diff(s.pristine, hostState(t, edge)); diff != "" {
 			t.Errorf("before the first agent (-), after cleanup (+):\n%s", diff)
 		}

@@ -43,7 +43,7 @@ func (s *proxyScene) agent(t *testing.T, name string, args ...string) *lab.Proce
 	agent := s.node.Prepare(name, slices.Concat(s.agentArgs, args)...)
 	t.Cleanup(func() {
 		agent.Stop(t)
-		s.node.Run(t, lab.Binary(t), "cleanup")
+		s.node.RunCleanup(t)
 	})
 	return agent
 }
@@ -240,7 +240,7 @@ func (s *proxyScene) checkOutsideMachine(t *testing.T) {
 			machine.Get(lab.At(address, 80), 4).AllFrom(t, machine.Like(address))
 		}
 		machine.Agent.Stop(t)
-		machine.Run(t, lab.Binary(t), "cleanup")
+		machine.RunCleanup(t)
 	}
 }
 

@@ -234,7 +234,7 @@ func (s mixedScene) checkBesideKubeProxy(t *testing.T) {
 		for _, node := range s.Nodes() {
 			node.Agent.Stop(t)
 			before := foreignRules(t, node)
-			node.Run(t, lab.Binary(t), "cleanup")
+			node.RunCleanup(t)
 			if diff := cmp.Diff(before, foreignRules(t, node)); diff != "" {
 				t.Errorf("%s:\n%s", node, diff)
 			}

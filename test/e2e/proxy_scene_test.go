@@ -142,7 +142,7 @@ func (s *proxyScene) clear(t *testing.T, p serviceProxy) {
 	if p.kubeProxy {
 		s.node.Run(t, "kube-proxy", "--cleanup")
 	} else {
-		s.node.Run(t, lab.Binary(t), "cleanup")
+		s.node.RunCleanup(t)
 	}
 	if p.legacy {
 		s.node.Run(t, "iptables-legacy", "-w", "-t", "mangle", "-X", "KUBE-IPTABLES-HINT")

@@ -121,6 +121,8 @@ func (s rebootScene) reboot(t *testing.T) {
 
 	other.Agent.Stop(t)
 	lab.Consistently(t, rebootLoss+time.Second, "the last edge keeps its routes", func() error { return s.routesVia(t, other) })
+	edge.RunCleanup(t, "--only-fast-path") // Neither programs nor pins outlast a reboot.
+	edge.RemountBPF(t)
 	edge.Restore(t)
 	edge.Agent.Start(t)
 	other.Agent.Start(t)

@@ -67,7 +67,11 @@ func (s *upgradeScene) rollOut(t *testing.T, to version, steps []rolloutStep) {
 		judge := s.keepConnecting(t)
 		process.Stop(t)
 		s.load().NoneBroken(t)
-		process.Args[0] = to.binary
+		if process == s.Operator {
+			process.Args[0] = to.binary
+		} else {
+			s.Host(step.replace).UseBinary(t, to.binary)
+		}
 		process.Start(t)
 		if process == s.Operator {
 			s.awaitOperator(t)

@@ -67,6 +67,7 @@ func (l *Lab) startEdgelb(t T) {
 		l.enrol(t, node)
 	}
 	if slices.Contains(options.Extra, Outside) {
+		l.Host(Outside).mountBPF(t)
 		l.Host(Outside).prepareAgent(t)
 	}
 	if options.NoAgents || options.NoOperator {
@@ -126,9 +127,17 @@ func (h *Host) prepareAgent(t T) {
 	if h.isNode() {
 		boundTo = h.Name
 	}
-	h.Agent = h.Prepare("agent", append([]string{l.Options.Binary, "agent",
-		"--kubeconfig=" + l.Kubeconfig(t, "edgelb-agent", boundTo), "--node-name=" + h.Name,
-		"--dataplane=" + cmp.Or(l.Options.Dataplanes[h.Name], l.Options.Dataplane)}, l.Options.AgentArgs...)...)
+	h.Agent = h.Prepare("agent", l.Options.Binary, "agent",
+		"--kubeconfig="+l.Kubeconfig(t, "edgelb-agent", boundTo), "--node-name="+h.Name,
+		"--dataplane="+cmp.Or(l.Options.Dataplanes[h.Name], l.Options.Dataplane))
+	h.UseBinary(t, l.Options.Binary)
+	h.Agent.Args = append(h.Agent.Args, l.Options.AgentArgs...)
+}
+
+// RunCleanup runs `edgelb cleanup` on the host, with any further flags.
+func (h *Host) RunCleanup(t T, flags ...string) {
+	t.Helper()
+	h.Run(t, append([]string{Binary(t), "cleanup", "--bpf-root=" + h.BPFRoot()}, flags...)...)
 }
 
 // AwaitAgent waits until the host's agent says that it is ready.
@@ -155,9 +164,14 @@ func (h *Host) Metrics(t T) string {
 }
 
 // Metric sums the agent's series that have the name and all the labels, each given as `key="value"`.
-func (h *Host) Metric(t T, name string, labels ...string) (sum float64) {
+func (h *Host) Metric(t T, name string, labels ...string) float64 {
 	t.Helper()
-	for line := range strings.Lines(h.Metrics(t)) {
+	return sumSeries(t, h.Metrics(t), name, labels...)
+}
+
+func sumSeries(t T, metrics, name string, labels ...string) (sum float64) {
+	t.Helper()
+	for line := range strings.Lines(metrics) {
 		named := strings.HasPrefix(line, name+"{") || strings.HasPrefix(line, name+" ")
 		if !named || slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(line, label) }) {
 			continue

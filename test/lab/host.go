@@ -86,7 +86,7 @@ func (h *Host) remove(t T) {
 	l.hosts = slices.DeleteFunc(l.hosts, func(other *Host) bool { return other == h })
 	l.links = slices.DeleteFunc(l.links, func(k link) bool { return k[0].host == h || k[1].host == h })
 	l.mu.Unlock()
-	must(t, removeNamespace(namespaceDir+h.Namespace()))
+	must(t, removeMount(namespaceDir+h.Namespace()))
 }
 
 // own closes a socket along with the host, whose namespace it would keep alive.

@@ -71,6 +71,8 @@ type Options struct {
 	// Dataplane is every agent's back end, unless Dataplanes names its node.
 	Dataplane  string
 	Dataplanes map[string]string
+	// FastPath is every agent's mode: by default $EDGELB_FAST_PATH, or else auto.
+	FastPath FastPath
 	// AgentArgs and OperatorArgs follow the lab's own flags, and so override them.
 	AgentArgs    []string
 	OperatorArgs []string
@@ -124,6 +126,7 @@ type Lab struct {
 func Start(t T, options Options) *Lab {
 	t.Helper()
 	options.setDefaults()
+	must(t, options.FastPath.Check())
 	must(t, CheckMachine())
 	l := &Lab{Options: options, Dir: Dir(options.Name), services: map[client.ObjectKey]*Service{}}
 	release, err := l.claim()
@@ -174,6 +177,9 @@ func (o *Options) setDefaults() {
 	}
 	if o.Dataplane == "" {
 		o.Dataplane = NFTables
+	}
+	if o.FastPath == "" {
+		o.FastPath = DefaultFastPath()
 	}
 	if o.ControlPlaneOnly {
 		o.NoPool, o.NoPeers = true, true

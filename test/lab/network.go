@@ -132,8 +132,8 @@ func (l *Lab) buildNetwork(t T) {
 	}
 }
 
-// Cut silently drops every packet to and from the host. The filters are not
-// netfilter's, so nothing that the host does to its rules undoes them.
+// Cut silently drops every packet to and from the host. The filters are tc's, and
+// never on a node, so nothing that an agent does undoes them or gets past them.
 func (h *Host) Cut(t T) {
 	t.Helper()
 	h.setCut(t, true)
@@ -145,30 +145,36 @@ func (h *Host) Restore(t T) {
 	h.setCut(t, false)
 }
 
+// links returns those that end at the host.
+func (h *Host) links() []link {
+	h.lab.mu.Lock()
+	defer h.lab.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(h.lab.links), func(k link) bool { return k[0].host != h && k[1].host != h })
+}
+
 func (h *Host) setCut(t T, cut bool) {
 	t.Helper()
-	h.lab.mu.Lock()
-	links := slices.Clone(h.lab.links)
-	h.lab.mu.Unlock()
+	links := h.links()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.cut == cut {
 		return
 	}
-	const dropAll = `bpf da bytecode "1,6 0 0 2"` // return TC_ACT_SHOT
+	const swallow = `bpf da bytecode "1,6 0 0 4"` // TC_ACT_STOLEN, which unlike a drop tells the sender nothing
 	for _, k := range links {
 		// Each end has a priority of its own, so the link stays cut until both are restored.
-		side := slices.IndexFunc(k[:], func(p port) bool { return p.host == h })
-		if side < 0 {
-			continue
-		}
-		for _, p := range k {
-			script := fmt.Sprintf("filter delete dev %s ingress priority %d\n", p.name, side+1)
+		priority := 1 + slices.IndexFunc(k[:], func(p port) bool { return p.host == h })
+		// A node's own hooks are edgelb's too, and XDP comes before them.
+		p := k[slices.IndexFunc(k[:], func(p port) bool { return !p.host.isNode() })]
+		script := fmt.Sprintf("qdisc replace dev %s clsact\n", p.name)
+		for _, direction := range []string{"ingress", "egress"} {
 			if cut {
-				script = fmt.Sprintf("qdisc replace dev %s clsact\nfilter add dev %[1]s ingress priority %d %s\n", p.name, side+1, dropAll)
+				script += fmt.Sprintf("filter add dev %s %s priority %d %s\n", p.name, direction, priority, swallow)
+			} else {
+				script += fmt.Sprintf("filter delete dev %s %s priority %d\n", p.name, direction, priority)
 			}
-			p.host.Feed(t, script, "tc", "-batch", "-")
 		}
+		p.host.Feed(t, script, "tc", "-batch", "-")
 	}
 	h.cut = cut
 }

@@ -43,6 +43,10 @@ func (l *Lab) buildNode(t T, name string) *Host {
 			node.Sysctl(t, "net.ipv4.conf."+uplink.Interface+".rp_filter=2")
 		}
 	}
+	node.mountBPF(t)
+	if l.Options.FastPath == FastPathXDP {
+		node.prepareForXDP(t)
+	}
 	return node
 }
 

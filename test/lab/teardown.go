@@ -69,7 +69,7 @@ func (l *Lab) claim() (release func() error, err error) {
 	}, nil
 }
 
-// Down removes the named lab's processes, namespaces and files. It may be
+// Down removes the named lab's processes, namespaces, mounts and files. It may be
 // repeated, and run by any process.
 func Down(name string) error {
 	records, _ := filepath.Glob(Dir(name) + "/*.pid")
@@ -78,13 +78,15 @@ func Down(name string) error {
 	}
 	namespaces, _ := filepath.Glob(namespaceDir + NamespaceOf(name, "*"))
 	errs := []error{killInhabitants(namespaces)}
-	for _, path := range namespaces {
-		errs = append(errs, removeNamespace(path))
+	bpfRoots, _ := filepath.Glob(Dir(name) + "/*" + bpfSuffix)
+	for _, path := range append(namespaces, bpfRoots...) {
+		errs = append(errs, removeMount(path))
 	}
 	return errors.Join(append(errs, os.RemoveAll(Dir(name)))...)
 }
 
-func removeNamespace(path string) error {
+// removeMount removes the mount point too, which ends the copies in other mount namespaces.
+func removeMount(path string) error {
 	_ = unix.Unmount(path, unix.MNT_DETACH) // If this fails, so does the removal.
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -63,7 +63,8 @@ func TestCommands(t *testing.T) {
 
 	expect("", "pods web worker1=1", 1, "not up")
 	expect("", "up --router quagga", 1, "bird or frr")
-	expect("", "up --dataplane iptables --router frr", 0, "The lab is up")
+	expect("", "up --fast-path dpdk", 1, "auto, off, tc or xdp")
+	expect("", "up --dataplane iptables --router frr --fast-path xdp", 0, "The lab is up")
 	expect("", "up", 1, "up already")
 	expect("", "pods web worker1=many", 1, "NODE=COUNT")
 	expect("", "pods web client=1", 1, "client is no node")

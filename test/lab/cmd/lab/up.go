@@ -29,15 +29,17 @@ func isUp() bool {
 func startFlags(cmd *cobra.Command) func(name string) (lab.Options, error) {
 	dataplane := cmd.Flags().String("dataplane", lab.NFTables, "the agents' back end: nftables or iptables")
 	router := cmd.Flags().String("router", string(lab.BIRD), "the router: bird or frr")
+	fastPath := cmd.Flags().String("fast-path", string(lab.DefaultFastPath()), "the agents' fast path: auto, off, tc or xdp")
 	return func(name string) (lab.Options, error) {
-		options := lab.Options{Name: name, Dataplane: *dataplane, Router: lab.RouterKind(*router), Pool: []string{lab.PoolV4.String()}}
+		options := lab.Options{Name: name, Dataplane: *dataplane, Router: lab.RouterKind(*router), FastPath: lab.FastPath(*fastPath),
+			Pool: []string{lab.PoolV4.String()}}
 		if !slices.Contains([]string{lab.NFTables, lab.IPTables}, options.Dataplane) {
 			return options, fmt.Errorf("--dataplane is %q, want nftables or iptables", options.Dataplane)
 		}
 		if !slices.Contains([]lab.RouterKind{lab.BIRD, lab.FRR}, options.Router) {
 			return options, fmt.Errorf("--router is %q, want bird or frr", options.Router)
 		}
-		return options, errors.Join(lab.CheckMachine(), useBuiltBinary())
+		return options, errors.Join(options.FastPath.Check(), lab.CheckMachine(), useBuiltBinary())
 	}
 }
 

@@ -103,10 +103,26 @@ func (n *Node) openStack(ctx context.Context) (pinner dataplane.Pinner, err erro
 		go debug.FreeOSMemory()                           // the first listing is the peak
 		return nil
 	}
-	n.router, err = routing.New(routing.Config{Node: self.Node, Families: self.Families, Marks: self.Marks, HashSeed: self.HashSeed, Sysctls: n.config.Sysctls})
+	if err := n.openFastPath(); err != nil {
+		return nil, err
+	}
+	if config.Backend = n.fastPath.Beside(config.Backend); pinner != nil {
+		pinner = n.fastPath.Pinner(pinner)
+	}
+	n.router, err = routing.New(routing.Config{
+		Node: self.Node, Families: self.Families, Marks: self.Marks, HashSeed: self.HashSeed, Sysctls: n.config.Sysctls, FastPath: n.fastPath,
+	})
 	config.Plan, config.Router = *self, n.router
 	n.stack = dataplane.NewStack(config)
 	return pinner, err
+}
+
+func (n *Node) openFastPath() (err error) {
+	n.fastPath, err = fastpath.New(fastpath.Config{
+		Settings: n.config.FastPath, Log: n.log, Sysctls: n.config.Sysctls, Replicates: n.config.ReplicationPort != 0, Lacks: n.config.Plan.Lacks,
+		Machine: func() model.Machine { return n.stack.Facts().Machine }, Changed: n.planning.Wake,
+	})
+	return err
 }
 
 // CapabilitiesOf returns a back end's capabilities on a kernel that lacks nothing, for a plan that is made off the node.
@@ -140,4 +156,6 @@ func Cleanup(ctx context.Context, sysctls routing.Sysctls, bpfRoot string, marks
 }
 
 // RemoveFastPath leaves all packets to the rules, for an agent that knows no fast path.
-func RemoveFastPath(bpfRoot string) error { return fastpath.Cleanup(bpfRoot) }
+func RemoveFastPath(bpfRoot string) error {
+	return errors.Join(fastpath.Cleanup(bpfRoot), routing.RemoveChooser())
+}

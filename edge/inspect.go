@@ -17,6 +17,6 @@ func (n *Node) Inspect(ctx context.Context, service model.Owner, action inspect.
 	case <-ctx.Done():
 		return inspect.Answer{}, ctx.Err()
 	}
-	question.Marks = n.config.Plan.Marks
+	question.Marks, question.FastPath = n.config.Plan.Marks, n.fastPath
 	return action(ctx, question)
 }

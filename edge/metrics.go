@@ -41,6 +41,9 @@ var (
 	conntrackEntries = describe("conntrack_entries", "Entries in the node's conntrack table.")
 	conntrackLimit   = describe("conntrack_limit", "The size of the node's conntrack table.")
 
+	fastPathInfo    = describe("fast_path_info", "1, with the hook at which the fast path runs on this node, and why.", "hook", "reason")
+	fastPathPackets = describe("fast_path_packets_total", "Packets of services that the fast path forwarded, passed to the rules or dropped.", "outcome")
+
 	replicationLag     = describe("replication_lag_seconds", "How much later than intended a flow may reach the slowest edge.")
 	replicationFlows   = describe("replication_flows", "Flows that this node copies, judges or pins.")
 	replicationPeers   = describe("replication_peers", "Edges to which this node has a replication session.")
@@ -106,6 +109,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	s, status := samples(out), m.node.status.Load()
 	s.flag(nodeProgrammed, status.Err == nil)
 	s.gauge(nodesUnreachable, float64(len(status.Unreachable)))
+	m.collectFastPath(s)
 	for _, session := range status.Sessions {
 		s.flag(sessionUp, session.State.Established(), session.Name)
 		s.gauge(sessionRoutes, float64(len(session.Routes)), session.Name)
@@ -147,6 +151,18 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	if status.Err == nil {
 		m.collectServices(s)
+	}
+}
+
+func (m *metrics) collectFastPath(s samples) {
+	if status := m.node.fastPath.Status(); status.Reason != "" {
+		s.flag(fastPathInfo, true, string(status.Hook), string(status.Reason))
+	}
+	if packets, counted := m.node.fastPath.Packets(); counted {
+		s.counter(fastPathPackets, packets.Forwarded, "forwarded")
+		s.counter(fastPathPackets, packets.Passed, "passed")
+		s.counter(fastPathPackets, packets.Denied, "denied")
+		s.counter(fastPathPackets, packets.Closed, "closed")
 	}
 }
 

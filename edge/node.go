@@ -18,6 +18,7 @@ import (
 	"github.com/edgelb/edgelb/edge/cadence"
 	"github.com/edgelb/edgelb/edge/dataplane"
 	"github.com/edgelb/edgelb/edge/dataplane/routing"
+	"github.com/edgelb/edgelb/edge/fastpath"
 	"github.com/edgelb/edgelb/edge/health"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
@@ -42,6 +43,7 @@ type Node struct {
 
 	router    *routing.Router
 	stack     *dataplane.Stack
+	fastPath  *fastpath.Path
 	announcer announce.Announcer
 	prober    *health.Prober
 	// checker checks endpoints, and agents the other edges' agents.
@@ -154,6 +156,7 @@ func (n *Node) Run(ctx context.Context) error {
 		}
 	})
 	running.Go(func() { n.failover.Run(ctx, f.step) })
+	running.Go(func() { n.fastPath.Run(ctx) })
 	n.stack.Run(ctx)
 	running.Wait()
 

@@ -63,6 +63,8 @@ func (r *reconciler) step(ctx context.Context, now time.Time, ticked bool) (rest
 		r.allowFor(update.Facts, update.Underlay)
 	}
 	r.cluster.SetDead(advertise.Liveness{Silent: r.prober.Dead(), Probed: r.next.liveness.Probed}.Dead())
+	r.self.ConsistentHash = r.fastPath.Chooses()
+	r.cluster.SetConsistentHash(r.self.ConsistentHash)
 	r.cluster.SetFailing(r.checker.Failing())
 	kernel := r.stack.State()
 	r.cluster.SetBusy(kernel.Err == nil && kernel.Generation < r.sliceAt)

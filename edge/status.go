@@ -14,6 +14,7 @@ import (
 	"github.com/edgelb/edgelb/edge/advertise"
 	"github.com/edgelb/edgelb/edge/announce/bgp"
 	"github.com/edgelb/edgelb/edge/dataplane"
+	"github.com/edgelb/edgelb/edge/fastpath"
 	"github.com/edgelb/edgelb/edge/hostcheck"
 	"github.com/edgelb/edgelb/edge/model"
 )
@@ -28,6 +29,7 @@ type Status struct {
 	Err error
 	// TunnelErr says why a node that should have a tunnel has none.
 	TunnelErr error
+	FastPath  fastpath.Status
 	// Joining is true for an edge that announces nothing until it holds the others' flows.
 	Joining bool
 	// Replicating is true if replication is on; ReplicationError is its trouble of the moment.
@@ -60,6 +62,7 @@ func (r *reconciler) publish(ctx context.Context, now time.Time) {
 	status := Status{
 		Err:              v.dataplane.Err,
 		TunnelErr:        r.tunnelError(),
+		FastPath:         *r.fastPath.Status(),
 		Edge:             v.edge,
 		Joining:          v.Joining,
 		Replicating:      r.replicator != nil,
@@ -117,7 +120,7 @@ func (n *Node) Ready() error {
 	if n.status.Load().Joining {
 		return errors.New("copying flows from the other nodes")
 	}
-	return n.Healthy()
+	return errors.Join(n.Healthy(), n.status.Load().FastPath.Failure())
 }
 
 // Alive returns an error only if a restart would help.

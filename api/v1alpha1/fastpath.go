@@ -32,6 +32,9 @@ type FastPath struct {
 	Percent *int32 `json:"percent,omitempty"`
 }
 
+// MaxFastPathDevices bounds FastPath.Devices.
+const MaxFastPathDevices = 64
+
 // FastPathReason says why a node is on the fast path, or is not.
 type FastPathReason string
 

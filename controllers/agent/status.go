@@ -13,6 +13,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge"
+	"github.com/edgelb/edgelb/edge/fastpath"
 	"github.com/edgelb/edgelb/edge/iprange"
 	"github.com/edgelb/edgelb/edge/model"
 )
@@ -27,6 +28,10 @@ const (
 func apiStatus(identity v1alpha1.EdgeNodeStatus, node edge.Status, conditions []metav1.Condition) v1alpha1.EdgeNodeStatus {
 	status := identity
 	status.CutOff, status.Drain, status.DrainMessage = node.Isolated, v1alpha1.DrainState(node.Drain), node.DrainMessage
+
+	if fast := node.FastPath; fast.Reason != "" {
+		status.FastPath = fastPathStatus(fast)
+	}
 
 	var routed, ranges netipx.IPSetBuilder
 	for _, session := range first(node.Sessions, v1alpha1.MaxSessions) {
@@ -80,7 +85,7 @@ func apiStatus(identity v1alpha1.EdgeNodeStatus, node edge.Status, conditions []
 	status.Conditions = slices.Clone(conditions)
 	meta.SetStatusCondition(&status.Conditions, readyCondition(node))
 	status.Fixes = v1alpha1.Fixes{}
-	status.Fixes.Set(v1alpha1.ConditionReady, clip(string(model.FixIn(node.TunnelErr, node.Err))))
+	status.Fixes.Set(v1alpha1.ConditionReady, clip(string(model.FixIn(node.TunnelErr, node.Err, node.FastPath.Failure()))))
 	if node.Edge && node.Replicating || node.ReplicationError != "" {
 		meta.SetStatusCondition(&status.Conditions, replicatingCondition(node))
 	} else {
@@ -89,8 +94,21 @@ func apiStatus(identity v1alpha1.EdgeNodeStatus, node edge.Status, conditions []
 	return status
 }
 
+func fastPathStatus(fast fastpath.Status) *v1alpha1.FastPath {
+	status := &v1alpha1.FastPath{
+		Hook: string(fast.Hook), Reason: v1alpha1.FastPathReason(fast.Reason), Devices: first(fast.Devices, v1alpha1.MaxFastPathDevices), Percent: fast.Percent,
+		Message: map[fastpath.Reason]string{
+			fastpath.Attached: "the program forwards open flows", fastpath.Disabled: "--fast-path is off", fastpath.NotAnEdge: "only edges have a fast path",
+		}[fast.Reason],
+	}
+	if fast.Err != nil {
+		status.Message, status.Fix = clip(fast.Err.Error()), clip(string(model.FixIn(fast.Err)))
+	}
+	return status
+}
+
 func readyCondition(node edge.Status) metav1.Condition {
-	if err := errors.Join(node.Err, node.TunnelErr); err != nil {
+	if err := errors.Join(node.Err, node.TunnelErr, node.FastPath.Failure()); err != nil {
 		return metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonProgrammingFailed, Message: clip(err.Error())}
 	}
 	return metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Programmed", Message: "the kernel has all rules and routes"}

@@ -31,11 +31,11 @@ func kernel(input Input) Result {
 			missing = append(missing, gap.String())
 		}
 	}
-	if lacks.HashSeed && input.Tunnel.OnEdge() {
+	if !input.Config.ChoosesAlike() && input.Tunnel.OnEdge() {
 		if missing == nil {
 			fix = "upgrade the kernel before you use that"
 		}
-		missing = append(missing, "edges that choose alike in mode Direct need the multipath hash seed of Linux 6.11")
+		missing = append(missing, "edges that choose alike in mode Direct need the fast path, or the multipath hash seed of Linux 6.11")
 	}
 	if missing == nil {
 		return pass(Kernel, "Linux %s", release)

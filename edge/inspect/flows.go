@@ -74,7 +74,7 @@ func Flows(ctx context.Context, q Question) (Answer, error) {
 // seenFlows stands in for the entries that an edge lacks in mode Direct.
 func seenFlows(ctx context.Context, q Question, direct []*plan.Frontend) (keys [][]byte, err error) {
 	seen := map[conntrack.Tuple]bool{}
-	err = sample(ctx, direct, func(p packet, _ float64) {
+	err = sample(ctx, q.FastPath, direct, func(p packet, _ float64) {
 		if !seen[p.Tuple] && q.admits(p.Source.Addr()) {
 			seen[p.Tuple], keys = true, append(keys, nftables.PinKey(p.Protocol, p.Source, p.Destination))
 		}
@@ -110,7 +110,8 @@ func newFlowList(q Question) *flowList {
 }
 
 func (l *flowList) add(e *conntrack.Entry) {
-	closed := e.Original.Protocol == model.TCP && e.State >= conntrack.LastAck && e.State <= conntrack.Closed
+	// An entry whose window the fast path has left behind cannot verify a reset, and only has the mark of one.
+	closed := e.Original.Protocol == model.TCP && e.State >= conntrack.LastAck && e.State <= conntrack.Closed || e.Mark&l.Marks.All() == l.Marks.Reset()
 	if !l.admits(e.Original.Source.Addr()) {
 		return
 	}

@@ -11,6 +11,7 @@ import (
 
 	"go4.org/netipx"
 
+	"github.com/edgelb/edgelb/edge/fastpath"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -19,6 +20,8 @@ import (
 type Question struct {
 	plan.ServicePlan
 	Marks model.Marks
+	// FastPath may be nil.
+	FastPath *fastpath.Path
 	// Clients is nil for all.
 	Clients *netipx.IPSet
 	// Limit is the length of the longest list in the answer.

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edgelb/edgelb/edge/conntrack"
+	"github.com/edgelb/edgelb/edge/fastpath"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
 )
@@ -40,7 +41,7 @@ type packet struct {
 
 // sample visits packets that come for the frontends from outside, before any rule can drop them.
 // A packet's weight is how many packets a second it stands for.
-func sample(ctx context.Context, frontends []*plan.Frontend, visit func(p packet, weight float64)) error {
+func sample(ctx context.Context, fast *fastpath.Path, frontends []*plan.Frontend, visit func(p packet, weight float64)) error {
 	devices, err := net.Interfaces()
 	if err != nil {
 		return err
@@ -49,14 +50,30 @@ func sample(ctx context.Context, frontends []*plan.Frontend, visit func(p packet
 	for _, device := range devices {
 		own[device.Index] = strings.HasPrefix(device.Name, model.DevicePrefix)
 	}
-	var taps []*socket.Conn
+	// A tap empties its queue, and returns how many packets each one in it stands for.
+	var taps []func(each func(packet)) (float64, error)
+	shortcut, err := fast.Tap(slices.Collect(maps.Keys(wanted)))
+	if err != nil {
+		return err
+	} else if shortcut != nil {
+		defer func() { _ = shortcut.Close() }()
+		taps = append(taps, func(each func(packet)) (float64, error) {
+			return shortcut.Read(func(flow conntrack.Tuple, size int) { each(packet{flow, size}) })
+		})
+	}
 	for address := range maps.Keys(wanted) {
 		tap, err := openTap(address)
 		if err != nil {
 			return fmt.Errorf("open a packet socket: %w", err)
 		}
 		defer func() { _ = tap.Close() }()
-		taps = append(taps, tap)
+		taps = append(taps, func(each func(packet)) (float64, error) {
+			return readWindow(tap, func(data []byte, from *unix.SockaddrLinklayer) {
+				if p, ok := parsePacket(data); ok && from.Pkttype == unix.PACKET_HOST && !own[from.Ifindex] {
+					each(p)
+				}
+			})
+		})
 	}
 	ticker := time.NewTicker(sampleTime / windows)
 	defer ticker.Stop()
@@ -71,13 +88,13 @@ func sample(ctx context.Context, frontends []*plan.Frontend, visit func(p packet
 		}
 		for _, tap := range taps {
 			before := len(packets)
-			weight, err := readWindow(tap, func(data []byte, from *unix.SockaddrLinklayer) {
-				if p, ok := parsePacket(data); ok && from.Pkttype == unix.PACKET_HOST && !own[from.Ifindex] && wanted.find(p.Protocol, p.Destination) != nil {
+			weight, err := tap(func(p packet) {
+				if wanted.find(p.Protocol, p.Destination) != nil {
 					packets = append(packets, p)
 				}
 			})
 			if err != nil {
-				return fmt.Errorf("read a packet socket: %w", err)
+				return fmt.Errorf("read a sample of packets: %w", err)
 			}
 			weights = append(weights, slices.Repeat([]float64{weight}, len(packets)-before)...)
 		}

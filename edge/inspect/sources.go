@@ -33,7 +33,7 @@ func (t SourceTable) Busiest(limit int) []Source {
 // Sources samples packets for a second. Conntrack would miss those that are dropped, and all of mode Direct.
 func Sources(ctx context.Context, q Question) (Answer, error) {
 	table := SourceTable{}
-	err := sample(ctx, q.Frontends, func(p packet, weight float64) {
+	err := sample(ctx, q.FastPath, q.Frontends, func(p packet, weight float64) {
 		client := p.Source.Addr()
 		table.Add(Source{netip.PrefixFrom(client, min(client.BitLen(), 64)).Masked(), weight, weight * float64(p.size)})
 	})

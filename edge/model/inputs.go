@@ -26,8 +26,13 @@ type Config struct {
 	Native         bool
 	// PinFlows keeps Direct flows on their node when weights change.
 	PinFlows bool
+	// ConsistentHash is true while the fast path, and not the multipath route, chooses a Direct flow's node.
+	ConsistentHash bool
 	Capabilities
 }
+
+// ChoosesAlike reports whether this edge gives a Direct flow the node that other edges of its kind do.
+func (c *Config) ChoosesAlike() bool { return c.ConsistentHash || !c.Lacks.HashSeed }
 
 // Machine is what the kernel says about this node.
 type Machine struct {
@@ -37,8 +42,19 @@ type Machine struct {
 	OnLink    []netip.Prefix
 	// External names the devices that lead off the node, sorted. All others lead to its pods.
 	External []string
+	// Uplinks are those of them that the fast path can use, sorted.
+	Uplinks []Uplink
 	// HasNativeDevice is true if NativeDevice exists, as it may after a change of transport.
 	HasNativeDevice bool
+}
+
+// Uplink is an Ethernet device that leads off the node.
+type Uplink struct {
+	Name string
+	// Cluster is true if other nodes are reached over it.
+	Cluster bool
+	// Bare is false for a VLAN or the like, and for the device below a VLAN, whose tags XDP may not see.
+	Bare bool
 }
 
 // Node is a member of the cluster.

@@ -29,7 +29,8 @@ func (p *Planner) Delta(change Change) Delta {
 		delta.Host = new(p.plan.Rules.Host)
 	}
 	if change.Topology {
-		delta.Topology = &Routes{Tunnel: routes.Tunnel, PodRanges: routes.PodRanges, Return: routes.Return, Timestamps: routes.Timestamps}
+		delta.Topology = new(*routes)
+		delta.Topology.Pods, delta.Topology.Direct = nil, nil
 	}
 	for _, address := range change.Addresses {
 		delta.Addresses = append(delta.Addresses, AddressRoute{address, routes.Pods[address], routes.Direct[address]})
@@ -45,7 +46,9 @@ func (d Delta) Empty() bool {
 // Apply brings a copy of the routes up to date.
 func (r *Routes) Apply(delta Delta) {
 	if t := delta.Topology; t != nil {
-		r.Tunnel, r.PodRanges, r.Return, r.Timestamps = t.Tunnel, t.PodRanges, t.Return, t.Timestamps
+		pods, direct := r.Pods, r.Direct
+		*r = *t
+		r.Pods, r.Direct = pods, direct
 	}
 	for _, route := range delta.Addresses {
 		storeList(r.Direct, route.Address, route.NextHops)

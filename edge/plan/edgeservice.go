@@ -261,8 +261,8 @@ func (j *edgeJob) reportKernelGaps() {
 	} else if unpinned {
 		j.result.report(model.ReasonNoIPv6Pins, false, "edge %s cannot pin IPv6 flows without %s: %s", j.config.Node, gap.Needs, cost)
 	}
-	if j.config.Lacks.HashSeed {
-		j.result.report(model.ReasonNoHashSeed, false, "the kernel of edge %s cannot share a multipath hash seed (Linux 6.11): "+
+	if !j.config.ChoosesAlike() {
+		j.result.report(model.ReasonNoHashSeed, false, "the kernel of edge %s cannot share a multipath hash seed (Linux 6.11), and its fast path is off: "+
 			"a flow that moves to it before it is pinned there may break", j.config.Node)
 	}
 }

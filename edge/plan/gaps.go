@@ -47,6 +47,11 @@ func (p *Planner) SetCapabilities(capabilities model.Capabilities) {
 	p.touchAll()
 }
 
+// SetConsistentHash replaces that of the Config.
+func (p *Planner) SetConsistentHash(on bool) {
+	p.config.ConsistentHash, p.hostStale = on, p.hostStale || on != p.config.ConsistentHash
+}
+
 // MinIPv6MTU is the MTU below which the kernel takes IPv6 off a device.
 const MinIPv6MTU = 1280
 

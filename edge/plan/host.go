@@ -28,6 +28,8 @@ type Routes struct {
 	Return map[model.EdgeID]model.NodeName
 	// Timestamps has conntrack note when each flow begins, on the nodes that list a service's flows.
 	Timestamps bool
+	// ConsistentHash puts the fast path's choice of node on the Direct routes.
+	ConsistentHash bool
 }
 
 // site is what the plan of a plain Service takes from the node.
@@ -96,6 +98,7 @@ func (p *Planner) updateHost(change *Change) {
 		Tunnel:        tunnel,
 		Denied:        p.plan.Rules.Host.Denied,
 	}
+	host.ConsistentHash = p.config.ConsistentHash && tunnel.OnEdge()
 	if len(host.LocalPods) == 0 {
 		host.LocalPods = Disjoint(p.self().PodRanges)
 	}
@@ -104,8 +107,9 @@ func (p *Planner) updateHost(change *Change) {
 
 	routes := &p.plan.Routes
 	podRanges, returns := p.podRanges(), p.returnPaths(tunnel)
-	change.Topology = !reflect.DeepEqual(tunnel, routes.Tunnel) || !maps.Equal(podRanges, routes.PodRanges) || !maps.Equal(returns, routes.Return)
-	routes.Tunnel, routes.PodRanges, routes.Return = tunnel, podRanges, returns
+	change.Topology = !reflect.DeepEqual(tunnel, routes.Tunnel) || !maps.Equal(podRanges, routes.PodRanges) || !maps.Equal(returns, routes.Return) ||
+		host.ConsistentHash != routes.ConsistentHash
+	routes.Tunnel, routes.PodRanges, routes.Return, routes.ConsistentHash = tunnel, podRanges, returns, host.ConsistentHash
 	change.Served, change.Probes = true, true
 	p.indexNodes()
 }

@@ -25,7 +25,8 @@ var (
 )
 
 const (
-	learnedPinTimeout  = "2m"
+	// learnedPinTimeout is two minutes, and the 30 s for which the fast path may keep a flow's packets from the rules.
+	learnedPinTimeout  = "2m30s"
 	fragmentPinTimeout = "1s"
 )
 
@@ -134,7 +135,9 @@ func (b *base) addPinning() {
 		return
 	}
 	// Without pins, later fragments and ICMP errors could only follow the route.
-	b.lookUp(&choose, b.exactShares, b.destination+" vmap @%s")
+	if !b.host.ConsistentHash {
+		b.lookUp(&choose, b.exactShares, b.destination+" vmap @%s")
+	}
 	b.sets = append(b.sets, learnedPins, reportedPins, fragmentPins, b.liveNodes)
 
 	flow := pinExpression(b.ip+" saddr . th sport", b.destination)

@@ -49,3 +49,19 @@ func (t deviceTable) external() (names []string) {
 	slices.Sort(names)
 	return names
 }
+
+// uplinks leaves out tunnels, devices in a VRF, and bridges, whose packets the rules may have met at a port already.
+func (t deviceTable) uplinks(external []string) (uplinks []model.Uplink) {
+	tagged := map[int]bool{}
+	for _, d := range t {
+		tagged[d.Attrs().ParentIndex] = tagged[d.Attrs().ParentIndex] || d.Type() == "vlan"
+	}
+	for index, d := range t {
+		attrs, whole := d.Attrs(), slices.Contains([]string{"device", "bond", "veth"}, d.Type())
+		if (whole || slices.Contains([]string{"vlan", "macvlan", "team"}, d.Type())) && attrs.EncapType == "ether" && attrs.MasterIndex == 0 && slices.Contains(external, attrs.Name) {
+			uplinks = append(uplinks, model.Uplink{Name: attrs.Name, Cluster: d.uplink, Bare: whole && !tagged[index]})
+		}
+	}
+	slices.SortFunc(uplinks, func(a, b model.Uplink) int { return strings.Compare(a.Name, b.Name) })
+	return uplinks
+}

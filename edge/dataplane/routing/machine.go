@@ -50,6 +50,7 @@ func (r *Router) Machine(underlay netip.Addr) (model.Machine, error) {
 		machine.UplinkMTU, machine.OnLink = r.findUplinks(devices, model.FamilyOf(underlay)), nil
 	}
 	machine.External = devices.external()
+	machine.Uplinks = devices.uplinks(machine.External)
 	return machine, nil
 }
 

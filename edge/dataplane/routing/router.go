@@ -23,6 +23,8 @@ type Config struct {
 	Marks    model.Marks
 	HashSeed uint32
 	Sysctls  Sysctls
+	// FastPath may be nil.
+	FastPath FastPath
 }
 
 // Router is not safe for concurrent use. Sync and Apply only add and alter;
@@ -45,6 +47,9 @@ type Router struct {
 	sysctls        []setting
 	nodeWide       nodeSysctls
 	ipv6           ipv6State
+	// chooser is the program for Direct routes, and choosing the id of the one that they are known to have.
+	chooser  Program
+	choosing uint32
 	// writes counts changes to the kernel.
 	writes int
 }
@@ -85,7 +90,7 @@ func (r *Router) Sync(routes *plan.Routes) (changed bool, err error) {
 	if routes.Tunnel == nil {
 		return r.removeAll()
 	}
-	err = r.syncDevices(routes.Tunnel)
+	err = errors.Join(r.syncDevices(routes.Tunnel), r.findChooser(routes))
 	for _, step := range []func(*plan.Routes) error{r.syncSysctls, r.syncNeighbours, r.syncRoutes, r.syncRules} {
 		if err == nil {
 			err = step(routes)

@@ -17,6 +17,8 @@ const (
 	lastTable  = SteerTable + 255
 	// protocol tags edgelb's routes.
 	protocol = 237
+	// chooserProtocol tags those with the fast path's program. A release that knows no such program replaces them.
+	chooserProtocol = 238
 )
 
 func ownTable(table int) bool { return table >= SteerTable && table <= lastTable }
@@ -45,6 +47,10 @@ type route struct {
 	hops  []hop
 	// direct is true if it is known to be the route of a Direct address.
 	direct bool
+	// chooser is the id of the program on its next hops, if any.
+	chooser uint32
+	// node is where the route to some pods is known to lead.
+	node model.NodeName
 }
 
 type hop struct {
@@ -56,7 +62,7 @@ type hop struct {
 func (r route) exists() bool { return r.throw || len(r.hops) > 0 }
 
 func (r route) equal(other route) bool {
-	return r.throw == other.throw && slices.Equal(r.hops, other.hops)
+	return r.throw == other.throw && r.chooser == other.chooser && slices.Equal(r.hops, other.hops)
 }
 
 func (r *Router) wantedRoutes(routes *plan.Routes) map[routeKey]route {
@@ -114,7 +120,7 @@ func (r *Router) podRoutes(wanted map[routeKey]route, routes *plan.Routes, prefi
 			wanted[routeKey{table, prefix}] = route{throw: true}
 		}
 	} else if next, ok := r.hopTo(routes.Tunnel, node, family, ""); ok && routes.Tunnel.Edge {
-		wanted[routeKey{SteerTable, prefix}] = route{hops: []hop{next}}
+		wanted[routeKey{SteerTable, prefix}] = route{hops: []hop{next}, node: node}
 	}
 }
 
@@ -133,6 +139,6 @@ func (r *Router) addressRoutes(wanted map[routeKey]route, routes *plan.Routes, a
 		hops[0].weight = 1 // the kernel keeps no weight for a lone hop
 	}
 	if len(hops) > 0 {
-		wanted[routeKey{SteerTable, plan.HostPrefix(address)}] = route{hops: hops, direct: true}
+		wanted[routeKey{SteerTable, plan.HostPrefix(address)}] = route{hops: hops, direct: true, chooser: r.chooser.ID}
 	}
 }

@@ -37,7 +37,14 @@ func (r *Router) syncRoutes(routes *plan.Routes) error {
 			}
 		}
 	}
-	return r.writeRoutes(r.wantedRoutes(routes))
+	err := r.writeRoutes(r.wantedRoutes(routes))
+	if r.choosing = 0; err == nil {
+		r.choosing = r.chooser.ID
+	}
+	for key := range r.unwanted {
+		r.tellFastPath(key, route{}, true)
+	}
+	return err
 }
 
 func (r *Router) adopt(entry netlink.Route, family model.Family) error {
@@ -47,14 +54,14 @@ func (r *Router) adopt(entry netlink.Route, family model.Family) error {
 		bits, _ := entry.Dst.Mask.Size()
 		prefix = netip.PrefixFrom(address.Unmap(), bits)
 	}
-	if entry.Protocol != protocol {
+	if entry.Protocol != protocol && entry.Protocol != chooserProtocol {
 		entry.Flags = 0
 		return r.wrote(r.kernel.RouteDel(&entry), "delete a foreign route to %s from table %d", prefix, entry.Table)
 	}
 	key := routeKey{entry.Table, prefix}
 	r.routes[key], r.unwanted[key] = route{throw: entry.Type == unix.RTN_THROW}, struct{}{}
 	if entry.Type == unix.RTN_UNICAST {
-		r.routes[key] = route{hops: r.hopsOf(entry)}
+		r.routes[key] = route{hops: r.hopsOf(entry), chooser: r.chooserOf(entry)}
 	}
 	return nil
 }
@@ -86,6 +93,7 @@ func (r *Router) writeRoutes(wanted map[routeKey]route) error {
 			err = errors.Join(err, r.excuse(model.FamilyOf(key.prefix.Addr()), writeErr))
 		}
 		r.routes[key] = want
+		r.tellFastPath(key, want, !want.direct)
 	}
 	r.watcher.read(r.concerns, written)
 	return err
@@ -110,11 +118,17 @@ func (r *Router) kernelRoute(key routeKey, want route) *netlink.Route {
 			})
 		}
 	}
+	if want.chooser != 0 {
+		r.chooser.putOn(entry)
+	}
 	return entry
 }
 
 func (r *Router) deleteRoute(key routeKey) error {
-	err := r.kernel.RouteDel(r.kernelRoute(key, route{throw: r.routes[key].throw}))
+	entry := r.kernelRoute(key, route{throw: r.routes[key].throw})
+	entry.Protocol = unix.RTPROT_UNSPEC // either of edgelb's
+	err := r.kernel.RouteDel(entry)
+	r.tellFastPath(key, route{}, false)
 	if errors.Is(err, unix.ESRCH) {
 		err = nil
 	}

@@ -1,0 +1,84 @@
+package routing
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+
+	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/edge/plan"
+)
+
+// FastPath has a copy of the routes to pods, since before Linux 6.10 its program cannot look one up by mark.
+type FastPath interface {
+	// Routed names no node for pods that only the kernel's route can reach.
+	Routed(pods netip.Prefix, node model.NodeName)
+	Unrouted(pods netip.Prefix)
+	// Chooser returns the program that overrules a Direct route's choice of next hop.
+	Chooser() (Program, error)
+}
+
+// Program is an eBPF program that stays open.
+type Program struct {
+	FD int
+	ID uint32
+}
+
+func (r *Router) tellFastPath(key routeKey, to route, exists bool) {
+	switch {
+	case r.FastPath == nil || key.table != SteerTable:
+	case exists:
+		r.FastPath.Routed(key.prefix, to.node)
+	default:
+		r.FastPath.Unrouted(key.prefix)
+	}
+}
+
+func (r *Router) findChooser(routes *plan.Routes) (err error) {
+	if r.chooser = (Program{}); routes.ConsistentHash {
+		r.chooser, err = r.FastPath.Chooser()
+	}
+	return err
+}
+
+// chooserOf goes by what this agent has written, since netlink shows no program's id.
+func (r *Router) chooserOf(entry netlink.Route) uint32 {
+	const unknown = math.MaxUint32
+	if entry.Protocol != chooserProtocol {
+		return 0
+	}
+	return cmp.Or(r.choosing, unknown)
+}
+
+func (p Program) putOn(entry *netlink.Route) {
+	// The kernel takes programs with one name for the same.
+	encap := new(netlink.BpfEncap)
+	_ = encap.SetProg(nl.LWT_BPF_XMIT, p.FD, fmt.Sprint("edgelb-", p.ID)) // it fails only for a descriptor below 1
+	if entry.Protocol = chooserProtocol; len(entry.MultiPath) == 0 {
+		entry.Encap = encap
+	}
+	for _, path := range entry.MultiPath {
+		path.Encap = encap
+	}
+}
+
+// RemoveChooser takes the fast path's program off the Direct routes, and leaves them forwarding.
+func RemoveChooser() error {
+	found, err := dump(func() ([]netlink.Route, error) {
+		filter := &netlink.Route{Table: SteerTable, Protocol: chooserProtocol}
+		return netlink.RouteListFiltered(netlink.FAMILY_ALL, filter, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_PROTOCOL)
+	})
+	for _, entry := range found {
+		entry.Protocol, entry.Encap = protocol, nil
+		err = errors.Join(err, netlink.RouteReplace(&entry))
+	}
+	if err != nil {
+		return fmt.Errorf("take the fast path off the Direct routes: %w", err)
+	}
+	return nil
+}

@@ -1,6 +1,6 @@
 .PHONY: bench bench-quick
 
-# SECTIONS runs part of a benchmark again, and keeps the other samples: SECTIONS=peers/forwarding
+# SECTIONS runs part of a benchmark again, and keeps the other samples: SECTIONS=alone, crowd or peers/forwarding
 SECTIONS   ?=
 BENCHFLAGS ?=
 
@@ -12,7 +12,7 @@ define run-benchmarks
 	@cat bin/bench-$(1)/report.md
 endef
 
-bench: need-root build ## Measure edgelb beside kube-proxy and HAProxy, into bin/bench-full (30 minutes; needs root)
+bench: need-root build ## Measure edgelb beside kube-proxy and HAProxy, into bin/bench-full (40 minutes; needs root)
 	$(call run-benchmarks,full)
 
 bench-quick: need-root build ## The same at 1,000 Services, into bin/bench-quick (a few minutes; needs root)

@@ -35,6 +35,9 @@ type scale struct {
 	sample, churn, idle         time.Duration
 	// budgetPercent is how much of the budgets the largest objects take.
 	budgetPercent int
+	// flows are injected into one node, in so many turns a round.
+	flows, turns int
+	crowd        crowd
 	// calm is the longest wait for an idle machine before a sample.
 	calm time.Duration
 }
@@ -43,14 +46,18 @@ var scales = map[string]scale{
 	"smoke": {
 		sizes: []int{50}, mainSize: 50, repeats: 1, rounds: 1, changes: 1, handshakes: 20, wideEndpoints: 200, edgeServices: 10,
 		sample: 10 * time.Millisecond, churn: 200 * time.Millisecond, idle: 100 * time.Millisecond, budgetPercent: 11, // enough to be written in slices
+		flows: 100, turns: 3, crowd: crowd{services: 10, dnatFlows: 2000, directFlows: 2000},
 	},
 	"quick": {
 		sizes: []int{200, 1000}, mainSize: 1000, repeats: 3, rounds: 3, changes: 3, handshakes: 1000, wideEndpoints: 500, edgeServices: 100,
 		sample: 150 * time.Millisecond, churn: 5 * time.Second, idle: 3 * time.Second, calm: time.Second, budgetPercent: 10,
+		flows: 1000, turns: 9, crowd: crowd{services: 1000, dnatFlows: 50_000, directFlows: 100_000},
 	},
 	"full": {
 		sizes: []int{1000, 5000, 10000}, mainSize: 5000, repeats: 3, rounds: 7, changes: 7, handshakes: 5000, wideEndpoints: 5000, edgeServices: 1000,
 		sample: 300 * time.Millisecond, churn: time.Minute, idle: 15 * time.Second, calm: 5 * time.Second, budgetPercent: 100,
+		// The whole machine's nf_conntrack_max, often 262,144, bounds the DNAT flows.
+		flows: 1000, turns: 15, crowd: crowd{services: 10_000, dnatFlows: 200_000, directFlows: 1_000_000},
 	},
 }
 
@@ -67,6 +74,12 @@ type run struct {
 // what it needs, so -run can choose any of them.
 func TestBenchmarks(t *testing.T) {
 	r := newRun(t)
+	t.Run("alone", func(t *testing.T) {
+		t.Run("tunnel", func(t *testing.T) { measureAlone(t, r, tunnel) })
+		t.Run("native", func(t *testing.T) { measureAlone(t, r, native) })
+		t.Run("denied", func(t *testing.T) { measureDropping(t, r) })
+	})
+	t.Run("crowd", func(t *testing.T) { measureCrowd(t, r) })
 	t.Run("edges", func(t *testing.T) {
 		e := startEdgePair(t, r)
 		t.Run("replication", e.measureReplication)

@@ -18,8 +18,10 @@ var (
 	clusterRange = netip.MustParsePrefix("10.244.0.0/14")
 	// sinkRange has the endpoints of the Services that are loaded in bulk. One pod answers on all of it.
 	sinkRange     = netip.MustParsePrefix("10.246.0.0/15")
-	poolRange     = netip.MustParsePrefix("198.18.0.0/20")
+	poolRange     = netip.MustParsePrefix("198.18.0.0/18")
 	externalRange = netip.MustParsePrefix("198.19.0.0/24")
+	// overlaidRange has the ends of the VXLAN pod network, and the endpoints behind it.
+	overlaidRange = netip.MustParsePrefix("10.245.0.0/24")
 )
 
 // nth returns the address n places after the start of an IPv4 range.
@@ -80,16 +82,44 @@ func startBackend(t *testing.T, l *lab.Lab, node string) backend {
 	t.Helper()
 	b := backend{Pod: l.Pods(t, "pod-on-"+node, lab.Placement{node: 1}).Pods()[0]}
 	b.SetMTU(t, 1500)
-	upperHalf := netip.PrefixFrom(nth(b.Node.PodCIDRs()[0], 128), 25)
+	b.takeEndpoints(t, b.Node.PodCIDRs()[0])
+	return b
+}
+
+// takeEndpoints gives the backend the upper half of a /24.
+func (b *backend) takeEndpoints(t *testing.T, subnet netip.Prefix) (upperHalf netip.Prefix) {
+	t.Helper()
+	upperHalf = netip.PrefixFrom(nth(subnet, 128), 25)
 	b.answerOn(t, upperHalf)
 	for i := range endpointsPerService {
 		b.endpoints = append(b.endpoints, nth(upperHalf, 1+i))
 	}
-	return b
+	return upperHalf
 }
 
 func (b backend) answerOn(t *testing.T, prefix netip.Prefix) {
 	t.Helper()
 	b.IP(t, fmt.Sprintf("route add local %s dev lo", prefix))
 	b.Node.IP(t, fmt.Sprintf("route add %s via %s", prefix, b.V4))
+}
+
+// startOverlaidBackend starts a pod that another node reaches over VXLAN, as with flannel. Their other pods stay routed.
+func startOverlaidBackend(t *testing.T, l *lab.Lab, from, node string) backend {
+	t.Helper()
+	const mtu = 1450
+	ends := [2]*lab.Host{l.Host(from), l.Host(node)}
+	address := func(end int) netip.Addr { return nth(overlaidRange, 1+end) }
+	mac := func(end int) string { return fmt.Sprintf("06:00:00:00:00:%02x", 1+end) }
+	for near, host := range ends {
+		far := 1 - near
+		host.IP(t, fmt.Sprintf("link add name %s address %s mtu %d up type vxlan id 1 dstport 8472 local %s dev eth0 nolearning", lab.OverlayDevice, mac(near), mtu, host.V4),
+			fmt.Sprintf("address add %s/30 dev %s", address(near), lab.OverlayDevice),
+			fmt.Sprintf("neighbour add %s lladdr %s dev %s nud permanent", address(far), mac(far), lab.OverlayDevice))
+		host.Run(t, "bridge", "fdb", "add", mac(far), "dev", lab.OverlayDevice, "dst", ends[far].V4.String())
+	}
+	b := backend{Pod: l.Pods(t, "overlaid-pod-on-"+node, lab.Placement{node: 1}).Pods()[0]}
+	b.SetMTU(t, mtu)
+	upperHalf := b.takeEndpoints(t, overlaidRange)
+	ends[0].IP(t, fmt.Sprintf("route add %s via %s", upperHalf, address(1)))
+	return b
 }

@@ -97,6 +97,7 @@ func (a *arena) layPaths(t *testing.T) []path {
 		m.throughEdge(t, report.Masquerade, "Masquerade", "", nftablesEdge, on[nftablesWorker]),
 		m.throughKubeProxy(t, report.KubeProxyLocal, kubeNFTablesEntry, on[kubeNFTablesEntry], 1),
 		m.throughEdge(t, report.DNATLocal, "DNAT", "", nftablesEdge, on[nftablesEdge]),
+		m.throughKubeProxy(t, report.KubeProxyVXLAN, kubeNFTablesEntry, startOverlaidBackend(t, a.lab, kubeNFTablesEntry, kubeNFTablesWorker), 1),
 		m.throughEdge(t, report.DirectTunnel, "Direct", tunnel, nftablesEdge, on[nftablesWorker]),
 		m.throughEdge(t, report.DNATTunnel, "DNAT", tunnel, nftablesEdge, on[nftablesWorker]),
 	}

@@ -29,7 +29,7 @@ func Serve(host Host, cores ...int) (*Server, error) {
 		if err := host.Do(func() (err error) { listener, err = listen(); return err }); err != nil {
 			return nil, errors.Join(fmt.Errorf("listening on port %d: %w", Port, err), s.Close())
 		}
-		s.loops.Go(func() error { return onCore(host, core, func() error { return s.loop(listener) }) })
+		s.loops.Go(func() error { return OnCore(host, core, func() error { return s.loop(listener) }) })
 	}
 	return s, nil
 }

@@ -46,8 +46,8 @@ var Cores = sync.OnceValue(func() (cores []int) {
 	return cores
 })
 
-// onCore runs f inside the host, on a thread that is bound to the core.
-func onCore(host Host, core int, f func() error) error {
+// OnCore runs f inside the host, on a thread that is bound to the core.
+func OnCore(host Host, core int, f func() error) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so the bound thread ends with the goroutine

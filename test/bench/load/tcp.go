@@ -39,7 +39,7 @@ func probe(to netip.AddrPort, timeout time.Duration) (Sighting, error) {
 
 // Handshakes connects count times, to each target in turn, and returns how long each connect call took.
 func Handshakes(client Host, targets []netip.AddrPort, count int) (took []time.Duration, err error) {
-	err = onCore(client, Cores()[0], func() error {
+	err = OnCore(client, Cores()[0], func() error {
 		for i := range count {
 			seen, err := probe(targets[i%len(targets)], patience)
 			if err != nil {
@@ -59,7 +59,7 @@ func overOneConnection(client, pod Host, to netip.AddrPort, f func(fd int) error
 	if err != nil {
 		return err
 	}
-	err = onCore(client, cores[0], func() error {
+	err = OnCore(client, cores[0], func() error {
 		fd, _, err := dial(to, patience)
 		if err != nil {
 			return err
@@ -141,7 +141,7 @@ func Connections(client, pod Host, targets []netip.AddrPort, period time.Duratio
 	for i, core := range Cores() {
 		connectors[i] = connector{targets: targets, open: sockets{}}
 		clients.Go(func() error {
-			return onCore(client, core, func() error { return connectors[i].run(start.Add(period)) })
+			return OnCore(client, core, func() error { return connectors[i].run(start.Add(period)) })
 		})
 	}
 	err = clients.Wait()

@@ -39,7 +39,7 @@ func Datagrams(client, pod Host, to netip.AddrPort, endpoints []netip.Addr, peri
 	if err != nil {
 		return 0, err
 	}
-	err = onCore(client, Cores()[0], func() (err error) {
+	err = OnCore(client, Cores()[0], func() (err error) {
 		flows := make([]flow, udpFlows)
 		for i := range flows {
 			if flows[i], err = openFlow(open, to, receivers); err != nil {

@@ -66,6 +66,22 @@ const (
 	Unreplicated Metric = "Replication off, k connections/s"
 )
 
+// One node's CPU time for a packet. Each transport has a lab of its own, in which the peers are timed too.
+const (
+	TunnelUDP Metric = "Tunnel: UDP, ns"
+	TunnelTCP Metric = "Tunnel: TCP, ns"
+	NativeUDP Metric = "Native: UDP, ns"
+	NativeTCP Metric = "Native: TCP, ns"
+
+	DroppedUDP Metric = "UDP, ns"
+	DroppedTCP Metric = "TCP SYN, ns"
+
+	Uncrowded Metric = "Few flows and one service, ns"
+	Crowded   Metric = "Many flows and services, ns"
+	// CrowdFlows is how many flows Crowded was measured with.
+	CrowdFlows Metric = "Flows"
+)
+
 // moreIsBetter is asked only of metrics that are compared with a peer's.
 func (m Metric) moreIsBetter() bool { return m == Packets || m == Connections || m == Throughput }
 
@@ -90,9 +106,29 @@ const (
 	DirectTunnel   Subject = "Direct, tunnel"
 	Masquerade     Subject = "Masquerade"
 	DNATIPTables   Subject = "DNAT, native, iptables"
+	KubeProxyVXLAN Subject = "kube-proxy nftables, VXLAN"
 	KubeProxyLocal Subject = "kube-proxy nftables, pods on the node"
 	DNATLocal      Subject = "DNAT, pods on the edge"
 )
+
+// What one node does with a packet.
+const (
+	DNATRequests      Subject = "DNAT, to the pod"
+	DNATReplies       Subject = "DNAT, replies"
+	DirectRequests    Subject = "Direct"
+	KubeProxyRequests Subject = "kube-proxy nftables, to the pod"
+	KubeProxyReplies  Subject = "kube-proxy nftables, replies"
+	LoxiLBRequests    Subject = "LoxiLB, to the pod"
+	LoxiLBReplies     Subject = "LoxiLB, replies"
+	// PassedOn is what the fast path adds to a packet that is not edgelb's.
+	PassedOn Subject = "Added to other traffic"
+
+	Denied  Subject = "deniedSourceRanges"
+	RawDrop Subject = "nftables drop at raw priority"
+)
+
+// OnRules names the same on an edge with --fast-path off.
+func OnRules(subject Subject) Subject { return subject + ", fast path off" }
 
 // Parts of an idle cluster.
 const (
@@ -142,6 +178,11 @@ var (
 	// keepingClient are edgelb's paths over two nodes on which the pod sees the client's address.
 	keepingClient = []Subject{DirectNative, DNATNative, DNATIPTables, DirectTunnel, DNATTunnel}
 	modes         = slices.Concat(keepingClient, []Subject{Masquerade})
+
+	edgeWork = []Subject{DNATRequests, DNATReplies, DirectRequests}
+	// nodeWork is in the order of its table.
+	nodeWork = slices.Concat(edgeWork, []Subject{PlainRouting, LoxiLBRequests, LoxiLBReplies, KubeProxyRequests, KubeProxyReplies,
+		OnRules(DNATRequests), OnRules(DNATReplies), OnRules(DirectRequests)})
 
 	forwardingMetrics = []Metric{Packets, Connections, Throughput, Latency, LatencyTail}
 )

@@ -24,10 +24,7 @@ var colours = map[Subject]string{
 func (r *Results) Plot() string {
 	metrics := []Metric{Start, Change, Memory}
 	width, height := panelWidth*len(metrics), panelHeight+legendHeight
-	c := &canvas{}
-	c.printf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="12">`, width, height)
-	c.printf(`<title>Cost of programming against the number of Services</title>`)
-	c.printf(`<rect width="%d" height="%d" fill="white"/>`, width, height)
+	c := newCanvas(width, height, "Cost of programming against the number of Services")
 	for i, metric := range metrics {
 		c.printf(`<g transform="translate(%d,0)">`, i*panelWidth)
 		r.drawPanel(c, metric)
@@ -105,6 +102,14 @@ func logTicks(least, most float64) (ticks []float64) {
 }
 
 type canvas struct{ strings.Builder }
+
+func newCanvas(width, height int, title string) *canvas {
+	c := &canvas{}
+	c.printf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="12">`, width, height)
+	c.printf(`<title>%s</title>`, title)
+	c.printf(`<rect width="%d" height="%d" fill="white"/>`, width, height)
+	return c
+}
 
 func (c *canvas) printf(format string, args ...any) { fmt.Fprintf(c, format+"\n", args...) }
 

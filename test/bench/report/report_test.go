@@ -2,7 +2,6 @@ package report
 
 import (
 	"encoding/xml"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -19,14 +18,6 @@ func open(t *testing.T, dir string) *Results {
 
 func series(metric Metric, subject Subject, size int, samples ...float64) Series {
 	return Series{Key{metric, subject, size}, samples}
-}
-
-// forwarding gives a subject one sample in each column.
-func forwarding(subject Subject, samples ...float64) (all []Series) {
-	for i, metric := range forwardingMetrics {
-		all = append(all, series(metric, subject, 0, samples[i]))
-	}
-	return all
 }
 
 func TestVerdicts(t *testing.T) {
@@ -51,13 +42,42 @@ func TestVerdicts(t *testing.T) {
 			"at most 10 times | 11.0 times | **missed**",
 		},
 		"the worst mode faces HAProxy": {
-			[]Series{series(Connections, HAProxy, 0, 10), series(Connections, DNATTunnel, 0, 14), series(Connections, DirectNative, 0, 30)},
+			[]Series{series(Throughput, HAProxy, 0, 10), series(Throughput, DNATTunnel, 0, 14), series(Throughput, DirectNative, 0, 30)},
 			"from 1.40 (DNAT, tunnel) to 3.00 (Direct, native) | **missed**",
 		},
-		"one mode must win every column": {
-			slices.Concat(forwarding(KubeProxyNFTables, 10, 10, 10, 10, 10), forwarding(Masquerade, 20, 20, 20, 5, 5),
-				forwarding(DirectNative, 9, 20, 20, 5, 5), forwarding(DNATNative, 20, 20, 20, 5, 20)),
-			"Direct, native: packets 0.90, connections 2.00, throughput 2.00, median latency 2.00, 99th percentile 2.00 | **missed**",
+		"each direction faces kube-proxy's like one, and the worst counts": {
+			[]Series{
+				series(TunnelUDP, DNATRequests, 1000, 1000), series(TunnelUDP, KubeProxyRequests, 1000, 3000),
+				series(TunnelTCP, DNATReplies, 1000, 1000), series(TunnelTCP, KubeProxyReplies, 1000, 1900),
+			},
+			"2 or more | from 1.90 (DNAT, replies; TCP) to 3.00 (DNAT, to the pod; UDP) | **missed**",
+		},
+		"the native transport faces plain routing in its own lab": {
+			[]Series{series(NativeUDP, DirectRequests, 1000, 1000), series(NativeUDP, PlainRouting, 1000, 1200), series(TunnelUDP, PlainRouting, 1000, 900)},
+			"1 or more | 1.20 (Direct; UDP) | met",
+		},
+		"a crowd": {
+			[]Series{series(Uncrowded, DirectRequests, 10000, 600), series(Crowded, DirectRequests, 10000, 1000)},
+			"0.7 or more | 0.60 (Direct) | **missed**",
+		},
+		"a cost within the noise proves nothing": {
+			[]Series{series(DroppedUDP, Denied, 1000, -3), series(DroppedUDP, RawDrop, 1000, -9)},
+			"2 or more | too small to measure (UDP) | **missed**",
+		},
+		"other traffic": {
+			[]Series{series(TunnelUDP, PassedOn, 1000, 60), series(TunnelUDP, PlainRouting, 1000, 1000)},
+			"up to 6.0% | **missed**",
+		},
+		"the tunnel's packets face a routed pod network": {
+			[]Series{series(Packets, DNATTunnel, 0, 90), series(Packets, KubeProxyNFTables, 0, 100), series(Packets, KubeProxyVXLAN, 0, 60)},
+			"0.90 (DNAT, tunnel) | **missed**",
+		},
+		"connections face the like transport": {
+			[]Series{
+				series(Connections, DNATTunnel, 0, 9), series(Connections, KubeProxyVXLAN, 0, 6),
+				series(Connections, DNATNative, 0, 11), series(Connections, KubeProxyNFTables, 0, 10),
+			},
+			"from 1.10 (DNAT, native) to 1.50 (DNAT, tunnel) | met",
 		},
 		"the full comparison counts as idle work": {
 			[]Series{series(IdleCPU, EdgeNFTables, 5000, 0.7), series(AuditCPU, EdgeNFTables, 5000, 0.4)},
@@ -116,5 +136,21 @@ func TestPlotKeepsEveryPointInsideItsAxes(t *testing.T) {
 		if p.X < plotLeft || p.X > plotRight || p.Y < plotTop || p.Y > plotBottom {
 			t.Errorf("a point is at %+v", p)
 		}
+	}
+}
+
+func TestHalfTheCostDrawsTwiceTheBar(t *testing.T) {
+	r := open(t, t.TempDir())
+	r.Series = []Series{series(TunnelUDP, DirectRequests, 1000, 1000), series(TunnelUDP, KubeProxyRequests, 1000, 2000)}
+	var image struct {
+		Rectangles []struct {
+			Width float64 `xml:"width,attr"`
+		} `xml:"rect"`
+	}
+	if err := xml.Unmarshal([]byte(r.EdgePlot()), &image); err != nil || len(image.Rectangles) != 1+len(r.Series) {
+		t.Fatalf("%d rectangles with the background, error %v, in\n%s", len(image.Rectangles), err, r.EdgePlot())
+	}
+	if ours, theirs := image.Rectangles[1].Width, image.Rectangles[2].Width; ours != 2*theirs {
+		t.Errorf("the bars are %v and %v long", ours, theirs)
 	}
 }

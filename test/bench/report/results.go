@@ -76,13 +76,15 @@ func (r *Results) Add(key Key, sample float64) {
 	r.Series[i].Samples = append(r.Series[i].Samples, sample)
 }
 
-// Save writes the samples, the tables and the plot.
+// Save writes the samples, the tables and the plots.
 func (r *Results) Save() error {
 	samples, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	for name, content := range map[string]string{samplesFile: string(samples), "report.md": r.Markdown(), "performance.svg": r.Plot()} {
+	for name, content := range map[string]string{
+		samplesFile: string(samples), "report.md": r.Markdown(), "performance.svg": r.Plot(), "performance-edge.svg": r.EdgePlot(),
+	} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(r.dir, name), []byte(content), 0o644))
 	}
 	return err
@@ -100,10 +102,10 @@ func (r *Results) find(metric Metric, subject Subject, size int) (Series, bool) 
 	return r.Series[i], true
 }
 
-// sizes returns those at which the metric was measured, in order.
-func (r *Results) sizes(metric Metric) (sizes []int) {
+// sizes returns those at which any of the metrics was measured, in order.
+func (r *Results) sizes(metrics ...Metric) (sizes []int) {
 	for _, s := range r.Series {
-		if s.Metric == metric {
+		if slices.Contains(metrics, s.Metric) {
 			sizes = append(sizes, s.Size)
 		}
 	}

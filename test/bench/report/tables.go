@@ -22,8 +22,11 @@ func (r *Results) Markdown() string {
 	}
 	writeTable(&b, "Targets", []string{"Measure", "Target", "Measured", "Verdict"}, verdicts)
 
-	paths := slices.Concat([]Subject{PlainRouting, HAProxy}, kubeProxies, modes, []Subject{KubeProxyLocal, DNATLocal})
+	paths := slices.Concat([]Subject{PlainRouting, HAProxy}, kubeProxies, []Subject{KubeProxyVXLAN}, modes, []Subject{KubeProxyLocal, DNATLocal})
 	for _, t := range []table{
+		{"One edge's CPU time for a packet, with %s flows", append(slices.Clone(nodeWork), PassedOn), []Metric{TunnelUDP, TunnelTCP, NativeUDP, NativeTCP}},
+		{"The same among %s services", edgeWork, []Metric{Uncrowded, Crowded, CrowdFlows}},
+		{"Dropping a packet from one of %s denied prefixes", []Subject{Denied, RawDrop, OnRules(Denied)}, []Metric{DroppedUDP, DroppedTCP}},
 		{"Programming %s Services", proxies, []Metric{Start, Change, Memory, PrivateMemory, PeakMemory, ConnectTime}},
 		{"One Service of %s endpoints", proxies, []Metric{WideStart, WideChange}},
 		{"Steady changes among %s Services", proxies, []Metric{ChurnRate, ChurnMedian, ChurnTail, ChurnLate, ChurnCPU}},
@@ -35,14 +38,14 @@ func (r *Results) Markdown() string {
 		{"Forwarding with %s other Services", paths, []Metric{Connections, Packets, Throughput, Latency, LatencyTail}},
 		{"Replication with %s other Services", modes, []Metric{Replicated, Unreplicated}},
 	} {
-		for _, size := range r.sizes(t.columns[0]) {
+		for _, size := range r.sizes(t.columns...) {
 			r.writeSection(&b, t, size)
 		}
 	}
 	return b.String()
 }
 
-// A table is repeated for each size at which its first column was measured.
+// A table is repeated for each size at which a column was measured.
 type table struct {
 	title   string
 	rows    []Subject

@@ -22,15 +22,15 @@ type judge struct {
 
 func (r *Results) verdicts() []verdict {
 	j := &judge{Results: r}
+	j.edgeAlone()
+	j.crowd()
+	j.dropping()
+	j.wholePath()
 	j.programming()
 	j.growth()
 	j.budgets()
 	j.denials()
 	j.idle()
-	for _, size := range r.sizes(Connections) {
-		j.againstHAProxy(size)
-		j.againstKubeProxy(size)
-	}
 	j.replication()
 	return j.all
 }
@@ -182,42 +182,6 @@ func (j *judge) idle() {
 	if writes, found := j.find(IdleWrites, Cluster, j.MainSize); found {
 		j.add("API writes of an idle cluster, but leases", "none", slices.Max(writes.Samples) == 0, "%.0f", slices.Max(writes.Samples))
 	}
-}
-
-func (j *judge) againstHAProxy(size int) {
-	for _, metric := range []Metric{Connections, Throughput} {
-		ours := j.ranked(metric, size, modes...)
-		theirs, found := j.find(metric, HAProxy, size)
-		if !found || len(ours) == 0 {
-			continue
-		}
-		best, worst := ours[0], ours[len(ours)-1]
-		j.add(fmt.Sprintf("Every mode against HAProxy, %s, %s other Services", metric, count(size)), "1.5 times", advantage(worst, theirs) >= 1.5,
-			"from %s (%s) to %s (%s)", figure(advantage(worst, theirs)), worst.Subject, figure(advantage(best, theirs)), best.Subject)
-	}
-}
-
-// againstKubeProxy takes one mode for all columns, the one whose weakest column
-// is strongest. kube-proxy may take its better mode in each.
-func (j *judge) againstKubeProxy(size int) {
-	var best Subject
-	var bestLeads []float64
-	for _, subject := range keepingClient {
-		var leads []float64
-		for _, metric := range forwardingMetrics {
-			j.versus(metric, size, subject, kubeProxies, func(ours, theirs Series) { leads = append(leads, advantage(ours, theirs)) })
-		}
-		if len(leads) == len(forwardingMetrics) && (best == "" || slices.Min(leads) > slices.Min(bestLeads)) {
-			best, bestLeads = subject, leads
-		}
-	}
-	if best == "" {
-		return
-	}
-	j.add(fmt.Sprintf("Best mode that keeps the client's address against kube-proxy, %s other Services", count(size)),
-		"1 or better in every column", slices.Min(bestLeads) >= 1,
-		"%s: packets %.2f, connections %.2f, throughput %.2f, median latency %.2f, 99th percentile %.2f",
-		best, bestLeads[0], bestLeads[1], bestLeads[2], bestLeads[3], bestLeads[4])
 }
 
 func (j *judge) replication() {

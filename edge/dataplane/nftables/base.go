@@ -27,9 +27,10 @@ const (
 )
 
 const (
-	fromDevices = `iifname "` + model.DevicePrefix + `*"`
-	toDevices   = `oifname "` + model.DevicePrefix + `*"`
-	bareSYN     = "tcp flags & (fin | syn | rst | ack) == syn"
+	fromDevices    = `iifname "` + model.DevicePrefix + `*"`
+	notFromDevices = `iifname != "` + model.DevicePrefix + `*"`
+	toDevices      = `oifname "` + model.DevicePrefix + `*"`
+	bareSYN        = "tcp flags & (fin | syn | rst | ack) == syn"
 
 	stripTimestamp = "reset tcp option timestamp" // Linux 5.18
 )
@@ -127,6 +128,7 @@ func (b *base) addArrival() {
 	if b.host.Tunnel != nil {
 		in.add("%s goto from_device", fromDevices)
 	}
+	in = append(in, b.passOuter("daddr")...)
 	b.lookUp(&in, b.incoming, b.destination+" @%s")
 	restore := fmt.Sprintf("ct mark & %#x != 0 jump restore_mark", b.host.Marks.Mask)
 	if b.host.Tunnel != nil {
@@ -197,11 +199,11 @@ func (b *base) addTranslation() {
 
 	var leave rules
 	leave.add("ct status dnat %[1]s saddr . %[1]s daddr @%[2]s masquerade fully-random", b.ip, b.hairpins.name)
+	// A flow is translated once, so this keeps a CNI from masquerading it later.
+	leave.add("%s snat to %s saddr", b.owned("ct", 0), b.ip)
 	marked := fmt.Sprintf("ct mark & %#x == %#x", marks.Owned(marks.All()), marks.Owned(marks.Masquerade))
 	leave.add("udp sport >= 1024 %s masquerade to :%s fully-random", marked, plan.MasqueradePorts)
 	leave.add("%s masquerade fully-random", marked)
-	// A flow is translated once, so this keeps a CNI from masquerading it later.
-	leave.add("%s snat to %s saddr", b.owned("ct", 0), b.ip)
 	b.hook("nat_postrouting", knftables.NATType, knftables.PostroutingHook, prioritySNAT, leave)
 }
 
@@ -243,7 +245,7 @@ func (b *base) addRefusals() {
 		forward.add("%s accept", b.steeredUntracked())
 		b.lookUp(&forward, b.synProxied, fmt.Sprintf("meta l4proto tcp %s @%%s synproxy mss %d wscale 7 timestamp sack-perm", b.destination, tunnel.MTU-b.headers))
 	}
-	forward.add("goto refuse")
+	forward = append(forward, refuse...)
 	b.hook("filter_input", knftables.FilterType, knftables.InputHook, priorityFilter, input)
 	b.hook("filter_forward", knftables.FilterType, knftables.ForwardHook, priorityFilter, forward)
 	b.hook("filter_output", knftables.FilterType, knftables.OutputHook, priorityFilter, append(b.acceptProbes(), "ct state new goto refuse"))

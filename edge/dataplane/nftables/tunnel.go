@@ -55,7 +55,7 @@ func (b *base) icmpErrors() string {
 
 func (b *base) addUntracked() {
 	tunnel := b.host.Tunnel
-	var in, device rules
+	var in rules
 	out := b.correctReplies()
 	if model.FamilyOf(tunnel.Address) == b.family {
 		in.add("udp dport %d %s daddr %s notrack accept", tunnel.Port, b.ip, tunnel.Address)
@@ -67,10 +67,8 @@ func (b *base) addUntracked() {
 	} else if tunnel.Address.Is4() {
 		out.add("icmp type echo-reply ip length %d ip daddr @%s notrack accept", plan.ProbeLength, b.nodes.name)
 	}
-	in.add("%s goto raw_from_device", fromDevices)
-	device.add("%s type { echo-request, echo-reply } fib daddr type local notrack accept", b.icmp)
-	b.lookUp(&device, b.stateless, b.fromEdges()+" "+b.destination+" vmap @%s")
-	b.chain("raw_from_device", device)
+	in.add("%s type { echo-request, echo-reply } %s fib daddr type local notrack accept", b.icmp, fromDevices)
+	b.lookUp(&in, b.stateless, fromDevices+" "+b.fromEdges()+" "+b.destination+" vmap @%s")
 
 	if b.table.has(b.ecmpAddresses) {
 		var ecmp rules
@@ -78,7 +76,7 @@ func (b *base) addUntracked() {
 		b.lookUp(&ecmp, b.ecmp, b.destination+" @%s notrack "+b.steer()+" accept")
 		ecmp.add("%s notrack %s", b.icmpErrors(), b.steer())
 		b.chain("ecmp", ecmp)
-		in.add("%s daddr @%s %sgoto ecmp", b.ip, b.ecmpAddresses.name, b.outsiders())
+		in.add("%s %s daddr @%s %sgoto ecmp", notFromDevices, b.ip, b.ecmpAddresses.name, b.outsiders())
 	}
 	if b.table.has(b.statelessSources) {
 		// Clients inside the cluster came by a tracked path, and their replies must too.
@@ -87,9 +85,8 @@ func (b *base) addUntracked() {
 		if cluster := plan.PrefixesOf(tunnel.Cluster, b.family); len(cluster) > 0 {
 			outside += fmt.Sprintf("%s daddr != %s ", b.ip, literalSet(cluster))
 		}
-		for _, r := range []*rules{&in, &out} {
-			r.add("%s @%s %snotrack %s", b.source, b.statelessSources.name, outside, b.steer())
-		}
+		reply := fmt.Sprintf("%s @%s %snotrack %s", b.source, b.statelessSources.name, outside, b.steer())
+		in, out = append(in, notFromDevices+" "+reply), append(out, reply)
 	}
 	b.hook("raw_prerouting", knftables.FilterType, knftables.PreroutingHook, priorityRaw, in)
 	b.hook("raw_output", knftables.FilterType, knftables.OutputHook, priorityRaw, out)
@@ -104,7 +101,9 @@ func (b *base) noteTrackedClients() (r rules) {
 	return r
 }
 
-func viaEdge(id model.EdgeID) string { return fmt.Sprintf("via_edge_%d", id) }
+// viaEdge gives a flow and its packet an edge's mark. markForEdge is for a flow that has it already.
+func viaEdge(id model.EdgeID) string     { return fmt.Sprintf("via_edge_%d", id) }
+func markForEdge(id model.EdgeID) string { return fmt.Sprintf("mark_for_edge_%d", id) }
 
 // addReturnPaths turns conntrack marks into packet marks, which choose a routing table.
 func (b *base) addReturnPaths() {
@@ -113,7 +112,6 @@ func (b *base) addReturnPaths() {
 	if b.host.Tunnel.Edge {
 		restore.add("ct mark & %#x == %#x ct direction original %s accept", marks.All(), marks.Steer(), b.steer())
 	}
-	restore.add("ct mark & %#[1]x == %#[1]x accept", marks.Mask)
 
 	var ids []model.EdgeID
 	for _, edge := range b.host.Tunnel.Edges() {
@@ -121,13 +119,20 @@ func (b *base) addReturnPaths() {
 	}
 	slices.Sort(ids)
 	var paths []string
+	settled := []string{fmt.Sprintf("%#x : accept", marks.Owned(marks.Keep()))}
 	for _, id := range slices.Compact(ids) {
 		mark := marks.Return(id)
-		b.chain(viaEdge(id), rules{fmt.Sprintf("ct mark set ct mark & %#[1]x | %#[3]x meta mark set meta mark & %#[2]x | %#[3]x accept",
-			^marks.All(), ^marks.Mask, marks.Owned(mark))})
+		route := fmt.Sprintf("meta mark set meta mark & %#x | %#x accept", ^marks.Mask, marks.Owned(mark))
+		b.chain(markForEdge(id), rules{route})
+		b.chain(viaEdge(id), rules{fmt.Sprintf("ct mark set ct mark & %#x | %#x %s", ^marks.All(), marks.Owned(mark), route)})
+		settled = append(settled, fmt.Sprintf("%#x : goto %s", marks.Owned(mark), markForEdge(id)))
 		paths = append(paths, fmt.Sprintf("%#x : goto %s", mark, viaEdge(id)))
 	}
+	// A shortcut for most replies: those whose flow needs no change of its mark.
+	restore.add("ct direction reply ct mark & %#x vmap %s", marks.Owned(marks.All()), braces(settled))
+	restore.add("ct mark & %#[1]x == %#[1]x accept", marks.Mask)
 	if len(paths) > 0 {
+		// The first release wrote no owner bit.
 		restore.add("ct direction reply ct mark & %#x vmap %s", marks.All(), braces(paths))
 		// The flow's edge has left the cluster; any other has a copy of it.
 		restore.add("ct direction reply %s goto %s", b.owned("ct", marks.Masquerade), viaEdge(ids[0]))
@@ -138,36 +143,55 @@ func (b *base) addReturnPaths() {
 // addAdmission lets in from the devices only what a service can have sent.
 func (b *base) addAdmission() {
 	marks := b.host.Marks
+	settledKey := func(mark uint32, sender model.NodeName) string {
+		return fmt.Sprintf("%#x . original . %s", marks.Owned(mark), sender.MAC())
+	}
 	var senders []string
+	settled := []string{settledKey(marks.Keep(), b.host.Name) + " : accept"}
 	for _, edge := range b.host.Tunnel.Edges() {
 		senders = append(senders, fmt.Sprintf("%s : goto %s", edge.Name.MAC(), viaEdge(edge.ID)))
+		settled = append(settled, settledKey(marks.Keep(), edge.Name)+" : accept", settledKey(marks.Return(edge.ID), edge.Name)+" : goto "+markForEdge(edge.ID))
 	}
-	// Every packet sets the return path, so that it follows a flow to another edge.
 	var learn rules
 	if len(senders) > 0 {
 		learn.add("ether saddr vmap %s", braces(senders))
 	}
 	b.chain("learn_edge", append(learn, "drop"))
 
-	b.chain("reply_from_device", rules{fmt.Sprintf("ct mark & %#x == %#x %s accept", marks.All(), marks.Steer(), b.steer()), "drop"})
 	// The same client port, through another address and edge, must not take an open flow's replies.
-	b.chain("syn_from_device", rules{b.clampMSS(), bareSYN + " ct direction original ct status assured accept"})
+	b.chain("syn_from_device", rules{b.clampMSS(), "ct status assured ct direction original " + bareSYN + " accept"})
 
-	// Most packets belong to known flows, so those leave after the fewest tests.
-	var r rules
-	r.add("tcp flags & syn == syn jump syn_from_device")
-	r.add("ct direction reply goto reply_from_device")
-	r.add("ct mark & %#[1]x == %#[1]x accept", marks.Mask)
-	r.add("ct mark & %#x != 0 goto learn_edge", marks.Mask)
-	r.add("ct state untracked accept")
-	r.add("ct state invalid drop")
-	b.sets = append(b.sets, b.hosted)
-	r.add("%s @%s goto learn_edge", b.destination, b.hosted.name)
-	b.lookUp(&r, b.admitted, b.fromEdges()+" "+b.destination+" @%s goto screen")
-	for _, match := range b.table.keys(b.hostedRanges) {
-		r.add("%s goto learn_edge", match)
+	var requests rules
+	// A shortcut for most packets: those whose flow needs no change of its mark.
+	requests.add("ct mark & %#x . ct direction . ether saddr vmap %s", marks.Owned(marks.All()), braces(settled))
+	requests.add("ct mark & %#x == 0 ct direction original goto admit", marks.Mask)
+	requests.add("ct mark & %#[1]x == %#[1]x ct direction original accept", marks.Mask)
+	// The return path follows a flow to another edge.
+	requests.add("ct direction original goto learn_edge")
+	replies := rules{fmt.Sprintf("ct direction reply ct mark & %#x == %#x %s accept", marks.All(), marks.Steer(), b.steer())}
+	// An edge gets mostly replies, and a worker requests.
+	tracked := slices.Concat(requests, replies)
+	if b.host.Tunnel.Edge {
+		tracked = slices.Concat(replies, requests)
 	}
-	b.chain("from_device", append(r, "drop"))
+	b.chain("from_device", slices.Concat(rules{"tcp flags & syn == syn jump syn_from_device"}, tracked, rules{"ct state untracked accept", "drop"}))
+
+	var admit rules
+	b.sets = append(b.sets, b.hosted)
+	admit.add("%s @%s goto learn_edge", b.destination, b.hosted.name)
+	b.lookUp(&admit, b.admitted, b.fromEdges()+" "+b.destination+" @%s goto screen")
+	for _, match := range b.table.keys(b.hostedRanges) {
+		admit.add("%s goto learn_edge", match)
+	}
+	b.chain("admit", append(admit, "drop"))
+}
+
+// passOuter spares the tunnel's own packets an edge's lookup in the counts. Their end, "saddr" or "daddr", is this node.
+func (b *base) passOuter(end string) (r rules) {
+	if tunnel := b.host.Tunnel; tunnel.OnEdge() && model.FamilyOf(tunnel.Address) == b.family {
+		r.add("%s %s %s udp dport %d ct state untracked accept", b.ip, end, tunnel.Address, tunnel.Port)
+	}
+	return r
 }
 
 // noteReset and forgetReset are a packet's last and first rule, so no other sees the Reset mark.
@@ -186,33 +210,38 @@ func (b *base) swapMark(match string, from, to uint32) (r rules) {
 
 func (b *base) addLeaving() {
 	marks := b.host.Marks
-	r := b.noteReset()
+	flagged := b.noteReset()
+	flagged.add("%s tcp flags & syn == syn %s", toDevices, b.clampMSS())
+	if b.table.has(b.directAddresses) {
+		// A Direct reply skips the tunnel, but tells the client how much to send through it.
+		flagged.add("tcp flags & syn == syn %s saddr @%s %s", b.ip, b.directAddresses.name, b.clampMSS())
+	}
+	b.chain("syn_or_reset_leaving", append(flagged, b.hideFromSYNProxy()...))
+
+	r := rules{"tcp flags & (syn | rst) != 0 jump syn_or_reset_leaving"}
 	if b.host.Tunnel.Edge {
 		// A young flow has moved to or from its pod's edge, where its first entry holds the port. It must wait for its copy.
 		r.add("ct status & confirmed == 0 ct status snat tcp flags & syn == 0 %s drop", b.owned("ct", marks.Masquerade))
 	}
-	clamp := rules{toDevices + " " + b.clampMSS()}
-	if b.table.has(b.directAddresses) {
-		// A Direct reply skips the tunnel, but tells the client how much to send through it.
-		clamp.add("%s saddr @%s %s", b.ip, b.directAddresses.name, b.clampMSS())
-	}
-	b.chain("syn_leaving", clamp)
-	r.add("tcp flags & syn == syn jump syn_leaving")
-	r = append(r, b.hideFromSYNProxy()...)
 	// An outer packet inherits the mark, and would follow the inner one's route.
 	unmark := fmt.Sprintf("meta mark set meta mark & %#x", ^marks.Owned(marks.Mask))
 	r.add("%s %s accept", toDevices, unmark)
-	// While someone has removed a return route, a reply must not leave with the pod's address.
-	r.add("%s ct mark & %#[2]x != %#[2]x ct direction reply drop", b.owned("ct", marks.Masquerade), marks.Mask)
 	if b.table.has(b.ecmpAddresses) {
-		// Nor may a Direct packet go back to the router, which would return it until its TTL ran out.
+		// While someone has removed its route, a Direct packet must not go back to the router, which would return it until its TTL ran out.
 		r.add("%s %s daddr @%s drop", b.steeredUntracked(), b.ip, b.ecmpAddresses.name)
 	}
 	r = append(r, b.noteTrackedClients()...)
 	if b.table.has(b.statelessReplies) {
 		r.add("%s %s vmap @%s", b.steeredUntracked(), b.source, b.statelessReplies.name)
 	}
-	b.lookUp(&r, b.outgoing, b.source+" @%s")
 	r.add("%s %s", b.owned("meta", 0), unmark)
+	// The rest is for replies.
+	if b.uses(b.outgoing) {
+		r.add("ct direction original accept")
+	}
+	r = append(r, b.passOuter("saddr")...)
+	// While someone has removed a return route, a reply must not leave with the pod's address.
+	r.add("ct direction reply %s ct mark & %#[2]x != %#[2]x drop", b.owned("ct", marks.Masquerade), marks.Mask)
+	b.lookUp(&r, b.outgoing, b.source+" @%s")
 	b.hook("postrouting", knftables.FilterType, knftables.PostroutingHook, priorityLeaving, r)
 }

@@ -71,11 +71,19 @@ INLINE bool is_tracked(const struct packet *p)
 	return true;
 }
 
+// Before Linux 6.5, the verifier checks a read from a union against its first member, which is another protocol's. Single bytes fit any field.
+INLINE u32 word_in_union(const void *field)
+{
+	union { u8 bytes[4]; u32 word; } copy;
+	UNROLLED for (int i = 0; i < 4; i++) copy.bytes[i] = ((const volatile u8 *)field)[i];
+	return copy.word;
+}
+
 INLINE bool renew_udp(const struct packet *p, struct nf_conn *entry)
 {
 	bool assured = entry->status & ASSURED;
 	// The stack must see the packet that makes a flow assured.
-	if (!assured && (long)(bpf_jiffies64() - entry->proto.udp.stream_ts) > 0)
+	if (!assured && (s32)(bpf_jiffies64() - word_in_union((void *)&entry->proto.udp.stream_ts + LOW_WORD)) > 0)
 		return false;
 	bpf_ct_change_timeout(entry, assured ? p->settings->udp_stream_timeout : p->settings->udp_timeout);
 	return true;
@@ -98,7 +106,7 @@ INLINE bool renew_tcp(const struct packet *p, struct nf_conn *entry, enum direct
 		return true;
 	}
 	// Even a liberal one drops a reset that precedes the last ACK it saw, which 2 GiB later a true one does.
-	u32 acknowledged = direction == ORIGINAL ? entry->proto.tcp.seen[REPLY].td_maxack : entry->proto.tcp.seen[ORIGINAL].td_maxack;
+	u32 acknowledged = word_in_union(direction == ORIGINAL ? &entry->proto.tcp.seen[REPLY].td_maxack : &entry->proto.tcp.seen[ORIGINAL].td_maxack);
 	if ((p->tcp_flags & ~ACK) != RST || !((direction == ORIGINAL ? pod : client) & SENT_ACK) || (s32)(p->sequence - acknowledged) >= 0)
 		return false;
 	entry->mark = (entry->mark & ~p->settings->mark_mask) | p->settings->mark_reset;

@@ -33,6 +33,8 @@ INLINE outcome send_by_tunnel(struct packet *p, const struct mac *mac, const str
 INLINE outcome send_to_node(struct packet *p, const struct mac *mac, const struct translation *to)
 {
 	const struct settings *s = p->settings;
+	// Or the compiler tests the treatment in its place, and the verifier of Linux 6.1 forgets that the two go together.
+	asm volatile("" : "+r"(to));
 	const struct node *node = bpf_map_lookup_elem(&nodes, mac);
 	if (!node)
 		return TO_RULES;

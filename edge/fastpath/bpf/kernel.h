@@ -19,9 +19,12 @@ typedef _Bool bool;
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
 #define net16(x) __builtin_bswap16(x)
 #define net32(x) __builtin_bswap32(x)
+// Where a long has its lower 32 bits.
+#define LOW_WORD 0
 #else
 #define net16(x) ((u16)(x))
 #define net32(x) ((u32)(x))
+#define LOW_WORD 4
 #endif
 
 struct __sk_buff {

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -26,15 +25,15 @@ func (n *node) fastPathFindings() []Finding {
 	if path == nil {
 		return nil
 	}
-	finding := func(severity Severity, effect string) []Finding {
+	finding := func(severity Severity, effect, fix string) []Finding {
 		cause := effect + ": " + cmp.Or(path.Message, "the agent gives no reason")
-		return []Finding{n.finding(severity, "FastPath"+string(path.Reason), cause, cmp.Or(path.Fix, fixAgentLog))}
+		return []Finding{n.finding(severity, "FastPath"+string(path.Reason), "", cmp.Or(path.Fix, fix)).reported(cause, path.Fix)}
 	}
 	switch path.Reason {
 	case v1alpha1.FastPathFailed:
-		return finding(Broken, "the fast path was asked for and is off, so the rules forward all packets")
+		return finding(Broken, "the fast path was asked for and is off, so the rules forward all packets", "set agent.fastPath to auto or off")
 	case v1alpha1.FastPathUnsupported:
-		return finding(Warning, "the fast path is off, so the rules forward all packets")
+		return finding(Warning, "the fast path is off, so the rules forward all packets", "set agent.fastPath to off, if the rules are fast enough")
 	}
 	return nil
 }
@@ -42,7 +41,7 @@ func (n *node) fastPathFindings() []Finding {
 // blamesFastPath reports whether a false condition only repeats the fast path's failure.
 func (n *node) blamesFastPath(condition metav1.Condition) bool {
 	path := n.fastPath()
-	return path != nil && path.Reason == v1alpha1.FastPathFailed && path.Message != "" && strings.Contains(condition.Message, path.Message)
+	return path != nil && path.Reason == v1alpha1.FastPathFailed && condition.Message == path.Message
 }
 
 // fastPathText is a table's cell: the hook, and its share of the packets or why it is off.

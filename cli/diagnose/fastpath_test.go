@@ -18,17 +18,17 @@ import (
 func TestFastPathIsReported(t *testing.T) {
 	const (
 		failedFinding = "Broken FastPathFailed: the fast path was asked for and is off, so the rules forward all packets: no BTF => get BTF"
-		failedJSON    = `{"hook":"off","reason":"Failed","message":"no BTF","fix":"get BTF"}`
+		failedJSON    = `{"hook":"off","reason":"Failed","message":"no BTF; get BTF","fix":"get BTF"}`
 	)
 	off := func(reason v1alpha1.FastPathReason) *v1alpha1.FastPath {
-		return &v1alpha1.FastPath{Hook: "off", Reason: reason, Message: "no BTF", Fix: "get BTF"}
+		return &v1alpha1.FastPath{Hook: "off", Reason: reason, Message: "no BTF; get BTF", Fix: "get BTF"}
 	}
 	attached := func(hook string, percent *int32) *v1alpha1.FastPath {
 		return &v1alpha1.FastPath{Hook: hook, Reason: v1alpha1.FastPathAttached, Percent: percent}
 	}
-	notReady := func(reason, message string) func(*View) {
+	notReady := func(message string) func(*View) {
 		return func(v *View) {
-			v.EdgeNodes[1].Status.Conditions[0] = metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
+			v.EdgeNodes[1].Status.Conditions[0] = metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonProgrammingFailed, Message: message}
 		}
 	}
 	for name, row := range map[string]struct {
@@ -45,16 +45,21 @@ func TestFastPathIsReported(t *testing.T) {
 			path: &v1alpha1.FastPath{Hook: "off", Reason: v1alpha1.FastPathDisabled}, cell: "off (Disabled)", json: `{"hook":"off","reason":"Disabled"}`,
 		},
 		"unsupported": {
-			path: off(v1alpha1.FastPathUnsupported), cell: "off (Unsupported)", json: `{"hook":"off","reason":"Unsupported","message":"no BTF","fix":"get BTF"}`,
+			path: off(v1alpha1.FastPathUnsupported), cell: "off (Unsupported)", json: `{"hook":"off","reason":"Unsupported","message":"no BTF; get BTF","fix":"get BTF"}`,
 			findings: "Warning FastPathUnsupported: the fast path is off, so the rules forward all packets: no BTF => get BTF",
 		},
+		"unsupported, with no fix": {
+			path: &v1alpha1.FastPath{Hook: "off", Reason: v1alpha1.FastPathUnsupported, Message: "IPsec"},
+			cell: "off (Unsupported)", json: `{"hook":"off","reason":"Unsupported","message":"IPsec"}`,
+			findings: "Warning FastPathUnsupported: the fast path is off, so the rules forward all packets: IPsec => set agent.fastPath to off, if the rules are fast enough",
+		},
 		"failed": {
-			path: off(v1alpha1.FastPathFailed), edit: notReady("FastPathFailed", "no BTF; get BTF"),
+			path: off(v1alpha1.FastPathFailed), edit: notReady("no BTF; get BTF"),
 			cell: "off (Failed)", json: failedJSON, findings: failedFinding, fails: true,
 		},
 		"failed beside the rules": {
-			path: off(v1alpha1.FastPathFailed), edit: notReady("Behind", "nft failed"),
-			cell: "off (Failed)", json: failedJSON, findings: "Broken Behind: nft failed => " + fixAgentLog + "\n" + failedFinding, fails: true,
+			path: off(v1alpha1.FastPathFailed), edit: notReady("nft failed\nno BTF; get BTF"),
+			cell: "off (Failed)", json: failedJSON, findings: "Broken ProgrammingFailed: nft failed\nno BTF; get BTF => " + fixAgentLog + "\n" + failedFinding, fails: true,
 		},
 		"the stale report of a dead agent": {
 			path: attached("tc", nil), edit: func(v *View) { v.Agents["e1"] = cluster.Agent{Stopped: "no pod"} },

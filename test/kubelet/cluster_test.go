@@ -147,6 +147,9 @@ func (c *cluster) startNode(t *testing.T, node *lab.Host) {
 	} {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
+	if slices.Contains(c.Edges(), node) { // A worker shows that the pods start without the mount too.
+		must(t, os.Symlink(node.BPFRoot(), dir+"/bpf"))
+	}
 	cgroups, err := makeCgroups(node.Namespace())
 	t.Cleanup(func() {
 		lab.Eventually(t, "the node's cgroups are removed", func() error { return removeCgroups(cgroups) })

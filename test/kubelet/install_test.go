@@ -74,8 +74,13 @@ func TestHelmInstallOnKubelets(t *testing.T) {
 	}{
 		{"one command installs", r.install},
 		{"pods see the client", r.serve},
+		{"open flows take the fast path", r.takeTheFastPath},
+		{"agents hold few rights", r.holdFewRights},
+		{"a restart of the agents keeps the counts", r.keepCounts},
+		{"the fast path is turned off under load", r.turnFastPathOff},
 		{"a rolling update fails no request", r.rollPods},
 		{"an upgrade fails no request and brings a new field", r.upgrade},
+		{"the fast path is back", r.takeTheFastPath},
 		{"an uninstall survives a dead edge", r.uninstall},
 	} {
 		if !t.Run(step.name, step.run) {
@@ -201,6 +206,7 @@ func (r *release) uninstall(t *testing.T) {
 		if strings.Contains(strings.ToLower(strings.ReplaceAll(state, r.Options.Name, "")), "edgelb") || strings.Contains(state, "fwmark") {
 			t.Errorf("%s still has:\n%s", node, state)
 		}
+		hasNoFastPath(t, node)
 	}
 	if kept := r.Addresses(t, "web"); kept != r.web {
 		t.Errorf("the EdgeService should outlive the release, but has %v", kept)

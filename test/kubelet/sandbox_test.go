@@ -165,6 +165,9 @@ func mountNode(dir string) (err error) {
 	mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
 	mount("proc", "/proc", "proc", 0, "")
 	mount("sysfs", "/sys", "sysfs", unix.MS_RDONLY, "")
+	if _, missing := os.Lstat(dir + "/bpf"); missing == nil { // as systemd mounts it
+		bind(dir+"/bpf", "/sys/fs/bpf")
+	}
 	mount("tmpfs", "/run", "tmpfs", 0, "")
 	mount("tmpfs", "/var/lib", "tmpfs", 0, "")
 	bind(dir+"/log", "/var/log")

@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/edgelb/edgelb/edge/fastpath"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/bench/report"
 	"github.com/edgelb/edgelb/test/bench/wire"
@@ -15,7 +14,7 @@ import (
 )
 
 // withAndWithout has an edge with default settings, and one with only the rules.
-var withAndWithout = map[string]fastpath.Mode{firstEdge: fastpath.Auto, secondEdge: fastpath.Off}
+var withAndWithout = map[string]lab.FastPath{firstEdge: lab.FastPathAuto, secondEdge: lab.FastPathOff}
 
 // otherTag marks the packets that an edge's own sink takes.
 var otherTag = wire.Tag([]byte("edgelb:2"))
@@ -34,7 +33,11 @@ type contender struct {
 
 // measureAlone times one node's work on the packets of open flows.
 func measureAlone(t *testing.T, r *run, over transport) {
-	g := startRig(t, r, over, withAndWithout, kubeProxyNode)
+	peers := []string{kubeProxyNode}
+	if *loxiLBFlag {
+		peers = append(peers, loxiLBNode)
+	}
+	g := startRig(t, r, over, withAndWithout, peers...)
 	service := g.newService(t, "pods", nil, corev1.ProtocolTCP, corev1.ProtocolUDP)
 	dnat, direct := g.expose(t, "dnat", service), g.expose(t, "direct", service, "mode: Direct")
 	contenders := []contender{
@@ -43,6 +46,9 @@ func measureAlone(t *testing.T, r *run, over transport) {
 		{g.dnat(t, secondEdge, dnat), report.OnRules(report.DNATRequests), report.OnRules(report.DNATReplies), uncounted},
 		{g.direct(t, secondEdge, direct), report.OnRules(report.DirectRequests), "", uncounted},
 		{g.kubeProxy(t), report.KubeProxyRequests, report.KubeProxyReplies, uncounted},
+	}
+	if *loxiLBFlag {
+		contenders = append(contenders, contender{g.loxiLB(t), report.LoxiLBRequests, report.LoxiLBReplies, uncounted})
 	}
 	// A sink right behind the program leaves only the program's cost, which a whole crossing would drown in noise.
 	floorEnd, edgeEnd := g.endAtUplink(t, floorNode), g.endAtUplink(t, firstEdge)

@@ -95,6 +95,7 @@ func (a *arena) startAgents(t *testing.T, replicate bool) {
 	for _, name := range edgelbNodes {
 		a.lab.Host(name).AwaitAgent(t)
 	}
+	awaitFastPath(t, a.lab, nftablesEdge, a.lab.Options.FastPath)
 }
 
 // setFlag takes effect at the process's next start, and reports whether it changed anything.

@@ -51,13 +51,13 @@ var scales = map[string]scale{
 	"quick": {
 		sizes: []int{200, 1000}, mainSize: 1000, repeats: 3, rounds: 3, changes: 3, handshakes: 1000, wideEndpoints: 500, edgeServices: 100,
 		sample: 150 * time.Millisecond, churn: 5 * time.Second, idle: 3 * time.Second, calm: time.Second, budgetPercent: 10,
-		flows: 1000, turns: 9, crowd: crowd{services: 1000, dnatFlows: 50_000, directFlows: 100_000},
+		flows: 1000, turns: 9, crowd: crowd{services: 1000, dnatFlows: 50_000, directFlows: 100_000, sustained: 30 * time.Second},
 	},
 	"full": {
 		sizes: []int{1000, 5000, 10000}, mainSize: 5000, repeats: 3, rounds: 7, changes: 7, handshakes: 5000, wideEndpoints: 5000, edgeServices: 1000,
 		sample: 300 * time.Millisecond, churn: time.Minute, idle: 15 * time.Second, calm: 5 * time.Second, budgetPercent: 100,
 		// The whole machine's nf_conntrack_max, often 262,144, bounds the DNAT flows.
-		flows: 1000, turns: 15, crowd: crowd{services: 10_000, dnatFlows: 200_000, directFlows: 1_000_000},
+		flows: 1000, turns: 15, crowd: crowd{services: 10_000, dnatFlows: 200_000, directFlows: 1_000_000, sustained: time.Minute},
 	},
 }
 

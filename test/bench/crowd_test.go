@@ -1,31 +1,37 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
-	"github.com/edgelb/edgelb/edge/fastpath"
 	"github.com/edgelb/edgelb/edge/model"
+	"github.com/edgelb/edgelb/test/bench/load"
 	"github.com/edgelb/edgelb/test/bench/report"
 	"github.com/edgelb/edgelb/test/lab"
 )
 
 // A crowd is what a large edge holds. Half of its services are in each mode.
-type crowd struct{ services, dnatFlows, directFlows int }
+type crowd struct {
+	services, dnatFlows, directFlows int
+	// sustained is how long the Direct flows are timed without a pause.
+	sustained time.Duration
+}
 
 // measureCrowd sets an edge with many services and UDP flows against one with few.
 // That one's agent is frozen before the services are made, so the two can take turns.
 func measureCrowd(t *testing.T, r *run) {
 	const crowded, uncrowded = firstEdge, secondEdge
-	g := startRig(t, r, tunnel, map[string]fastpath.Mode{crowded: fastpath.Auto, uncrowded: fastpath.Auto})
+	g := startRig(t, r, tunnel, map[string]lab.FastPath{crowded: lab.FastPathAuto, uncrowded: lab.FastPathAuto})
 	service := g.newService(t, "pods", nil, corev1.ProtocolUDP)
 	dnat := g.exposeMany(t, service, v1alpha1.ModeDNAT, 0, 1)
 	direct := g.exposeMany(t, service, v1alpha1.ModeDirect, 1, 1)
@@ -65,6 +71,9 @@ func measureCrowd(t *testing.T, r *run) {
 	}
 	prepare(t, many...)
 	g.race(t, slices.Concat([]*lane{floor}, few, many))
+	if i := slices.IndexFunc(many, func(l *lane) bool { return l.key.Subject == report.DirectRequests }); i >= 0 {
+		r.record(t, report.DirectSustained, r.crowd.services, samples{report.Crowded: g.meanCost(t, many[i]), report.CrowdFlows: float64(len(many[i].frames))})
+	}
 
 	// An edge that had left the fast path meanwhile would flatter the other.
 	g.lab.Host(uncrowded).Agent.Signal(syscall.SIGCONT)
@@ -75,6 +84,23 @@ func measureCrowd(t *testing.T, r *run) {
 	if taken := g.stations[uncrowded].counted(t, forwarded); taken < 0.9*float64(sent) {
 		t.Errorf("the fast path of %s took %.0f of %d packets", uncrowded, taken, sent)
 	}
+}
+
+// meanCost counts what a median leaves out: now and then a Direct flow's packet crosses the rules again.
+func (g *rig) meanCost(t *testing.T, l *lane) float64 {
+	var total, turns float64
+	check(t, load.OnCore(g.lab.Router, load.Cores()[0], func() error {
+		for start := time.Now(); turns == 0 || time.Since(start) < g.crowd.sustained; turns++ {
+			each, err := l.send(20 * burst)
+			floor, floorErr := l.floor.send(burst)
+			if err := errors.Join(err, floorErr); err != nil {
+				return err
+			}
+			total += each - floor
+		}
+		return nil
+	}))
+	return total / turns
 }
 
 // exposeMany makes EdgeServices of one Service, at consecutive addresses of the pool.

@@ -110,8 +110,8 @@ func (p path) await(t *testing.T, client *lab.Host, limit time.Duration) {
 	check(t, err)
 	defer func() { check(t, server.Close()) }()
 	lab.Within(t, limit, string(p.subject)+" forwards", func() error {
-		// Each sends several packets, so they stand out from the nodes' probes of each other.
-		const connections = 16
+		// Only a flow's first packet must cross the device. So many stand out from the nodes' probes of each other.
+		const connections = 64
 		before := tunnelledPackets(p.entry)
 		for i := range connections {
 			seen, err := load.Probe(client, p.targets[i%len(p.targets)], 200*time.Millisecond)
@@ -122,7 +122,7 @@ func (p path) await(t *testing.T, client *lab.Host, limit time.Duration) {
 				return fmt.Errorf("the pod sees the source %s", seen.Client)
 			}
 		}
-		if count := tunnelledPackets(p.entry) - before; (count >= 2*connections) != (p.transport == tunnel) {
+		if count := tunnelledPackets(p.entry) - before; (count >= connections) != (p.transport == tunnel) {
 			return fmt.Errorf("%d packets took the tunnel", count)
 		}
 		return nil

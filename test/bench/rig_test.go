@@ -8,8 +8,9 @@ import (
 
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/edgelb/edgelb/edge/fastpath"
+	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/bench/load"
 	"github.com/edgelb/edgelb/test/bench/wire"
@@ -58,7 +59,7 @@ type station struct {
 
 // startRig runs an agent on podNode and on each of the edges, with replication
 // off: podNode sees none of the flows, and would report them as ended.
-func startRig(t *testing.T, r *run, over transport, edges map[string]fastpath.Mode, peers ...string) *rig {
+func startRig(t *testing.T, r *run, over transport, edges map[string]lab.FastPath, peers ...string) *rig {
 	nodes := append([]string{podNode, floorNode, plainNode}, peers...)
 	for name := range edges {
 		nodes = append(nodes, name)
@@ -77,7 +78,7 @@ func startRig(t *testing.T, r *run, over transport, edges map[string]fastpath.Mo
 
 	agents := []*lab.Host{l.Host(podNode)}
 	for name, mode := range edges {
-		setFlag(l.Host(name).Agent, "--fast-path", string(mode))
+		l.Host(name).UseFastPath(t, mode)
 		agents = append(agents, l.Host(name))
 	}
 	for _, node := range agents {
@@ -88,7 +89,16 @@ func startRig(t *testing.T, r *run, over transport, edges map[string]fastpath.Mo
 	for _, node := range agents {
 		node.AwaitAgent(t)
 	}
+	for name, mode := range edges {
+		awaitFastPath(t, l, name, mode)
+	}
 	return g
+}
+
+func awaitFastPath(t *testing.T, l *lab.Lab, edge string, mode lab.FastPath) {
+	t.Helper()
+	lab.Eventually(t, "the operator has seen "+edge, func() error { return l.Kube.Get(t.Context(), client.ObjectKey{Name: edge}, &v1alpha1.EdgeNode{}) })
+	l.Host(edge).AwaitFastPath(t, mode)
 }
 
 func (g *rig) newStation(t *testing.T, node *lab.Host) *station {

@@ -86,6 +86,7 @@ func (j *judge) crowd() {
 		for _, subject := range edgeWork {
 			leads = append(leads, j.leadOver(Key{Crowded, subject, size}, Key{Uncrowded, subject, size}, string(subject))...)
 		}
+		leads = append(leads, j.leadOver(Key{Crowded, DirectSustained, size}, Key{Uncrowded, DirectRequests, size}, string(DirectSustained))...)
 		j.atLeast(fmt.Sprintf("One edge, packets for a CPU second, with many flows and %s services, against few and one", count(size)), 0.7, leads)
 	}
 }

@@ -116,6 +116,7 @@ const (
 	DNATRequests      Subject = "DNAT, to the pod"
 	DNATReplies       Subject = "DNAT, replies"
 	DirectRequests    Subject = "Direct"
+	DirectSustained   Subject = "Direct, sustained mean"
 	KubeProxyRequests Subject = "kube-proxy nftables, to the pod"
 	KubeProxyReplies  Subject = "kube-proxy nftables, replies"
 	LoxiLBRequests    Subject = "LoxiLB, to the pod"

@@ -56,9 +56,9 @@ func TestVerdicts(t *testing.T) {
 			[]Series{series(NativeUDP, DirectRequests, 1000, 1000), series(NativeUDP, PlainRouting, 1000, 1200), series(TunnelUDP, PlainRouting, 1000, 900)},
 			"1 or more | 1.20 (Direct; UDP) | met",
 		},
-		"a crowd": {
-			[]Series{series(Uncrowded, DirectRequests, 10000, 600), series(Crowded, DirectRequests, 10000, 1000)},
-			"0.7 or more | 0.60 (Direct) | **missed**",
+		"a crowd's sustained cost counts": {
+			[]Series{series(Uncrowded, DirectRequests, 10000, 600), series(Crowded, DirectRequests, 10000, 750), series(Crowded, DirectSustained, 10000, 1000)},
+			"0.7 or more | from 0.60 (Direct, sustained mean) to 0.80 (Direct) | **missed**",
 		},
 		"a cost within the noise proves nothing": {
 			[]Series{series(DroppedUDP, Denied, 1000, -3), series(DroppedUDP, RawDrop, 1000, -9)},

@@ -25,7 +25,7 @@ func (r *Results) Markdown() string {
 	paths := slices.Concat([]Subject{PlainRouting, HAProxy}, kubeProxies, []Subject{KubeProxyVXLAN}, modes, []Subject{KubeProxyLocal, DNATLocal})
 	for _, t := range []table{
 		{"One edge's CPU time for a packet, with %s flows", append(slices.Clone(nodeWork), PassedOn), []Metric{TunnelUDP, TunnelTCP, NativeUDP, NativeTCP}},
-		{"The same among %s services", edgeWork, []Metric{Uncrowded, Crowded, CrowdFlows}},
+		{"The same among %s services", append(slices.Clone(edgeWork), DirectSustained), []Metric{Uncrowded, Crowded, CrowdFlows}},
 		{"Dropping a packet from one of %s denied prefixes", []Subject{Denied, RawDrop, OnRules(Denied)}, []Metric{DroppedUDP, DroppedTCP}},
 		{"Programming %s Services", proxies, []Metric{Start, Change, Memory, PrivateMemory, PeakMemory, ConnectTime}},
 		{"One Service of %s endpoints", proxies, []Metric{WideStart, WideChange}},

@@ -32,7 +32,7 @@ type monitored struct{ site }
 
 func TestAlertsFireOnRealFaults(t *testing.T) {
 	t.Parallel()
-	m := monitored{site{lab.Start(t, lab.Options{NoPeers: true, Dataplanes: map[string]string{"edge2": lab.IPTables}})}}
+	m := monitored{site{lab.Start(t, lab.Options{NoPeers: true, FastPath: lab.FastPathAuto, Dataplanes: map[string]string{"edge2": lab.IPTables}})}}
 	m.startPrometheus(t)
 	m.PeerWithBFD(t)
 	m.Apply(t, `{kind: EdgePool, metadata: {name: nftables}, spec: {addresses: [192.0.2.64/28], autoAssign: false, nodeSelector: {matchLabels: {kubernetes.io/hostname: edge1}}}}`)

@@ -38,6 +38,7 @@ func TestDiagnostics(t *testing.T) {
 	})
 	t.Run("strangers at the probes", s.testStrangersAtTheProbes)
 	t.Run("nothing is found", s.testNothingIsFound)
+	t.Run("the fast path is named", s.testFastPathIsNamed)
 	t.Run("faults", s.testFaults)
 }
 

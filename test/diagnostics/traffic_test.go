@@ -33,6 +33,9 @@ func TestTraffic(t *testing.T) {
 	tests["packets in and none out"] = s.testNoReplies
 	tests["refused sources are no fault"] = s.testRefusedSourcesAreNoFault
 	sideBySide(t, "commands", tests)
+	for _, mode := range []v1alpha1.Mode{v1alpha1.ModeDNAT, v1alpha1.ModeDirect} {
+		t.Run("open flows in "+string(mode), func(t *testing.T) { s.testOpenFlowsAreSeen(t, mode) })
+	}
 	t.Run("probes", s.testProbesBesideSettings)
 	t.Run("rights", s.testQueryRights)
 }

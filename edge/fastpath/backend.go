@@ -92,13 +92,13 @@ func (p *Path) follow(rules *plan.Rules, change plan.RulesChange, whole bool) {
 	}
 }
 
-func nodesOf(tunnel *plan.Tunnel) map[bpf.MAC]bpf.Node {
+func nodesOf(tunnel *plan.Tunnel) map[bpf.NodeKey]bpf.Node {
 	if tunnel == nil {
 		return nil
 	}
-	nodes := make(map[bpf.MAC]bpf.Node, len(tunnel.Nodes))
+	nodes := make(map[bpf.NodeKey]bpf.Node, len(tunnel.Nodes))
 	for _, node := range tunnel.Nodes {
-		nodes[bpf.MACOf(node.Name.MAC())] = bpf.Node{Underlay: bpf.AddressOf(node.Underlay), Native: node.Native}
+		nodes[bpf.NodeKey{Mac: bpf.MACOf(node.Name.MAC())}] = bpf.Node{Underlay: bpf.AddressOf(node.Underlay), Native: node.Native}
 	}
 	return nodes
 }

@@ -61,7 +61,7 @@ type Path struct {
 	hasDirect atomic.Bool
 	surveyDue atomic.Bool
 
-	nodes   mirror[bpf.MAC, bpf.Node]
+	nodes   mirror[bpf.NodeKey, bpf.Node]
 	pods    mirror[bpf.PodPrefix, bpf.MAC]
 	uplinks mirror[uint32, bpf.Uplink]
 	sampled mirror[bpf.Address, uint8]

@@ -179,11 +179,9 @@ func TestChanges(t *testing.T) {
 		{"a route back that leaves elsewhere", model.UDP, f.dnat, func(flow) { s.edge.IP(t, "route add "+f.client.String()+" dev edgelb-out") }, passes},
 		{"the end of the lease", model.TCP, families[1].dnat, func(flow) { s.do(func() error { return s.path.editSettings(func(s *bpf.Settings) { s.Lease = 1 }) }) }, passes},
 	} {
-		c := s.begin(families[bpf.V6(test.service)], test.protocol, test.service, 80)
-		if test.protocol == model.TCP && test.service != f.direct {
-			c = s.open(families[bpf.V6(test.service)], test.protocol, test.service, 80)
-		}
+		c := s.open(families[bpf.V6(test.service)], test.protocol, test.service, 80)
 		test.change(c)
+		s.do(func() error { return s.path.editSettings(func(s *bpf.Settings) { s.Secret += 1000 }) }) // as if the remembered routes had aged
 		s.expect("after "+test.what, s.run(TC, s.fromRouter(c.request)), test.want, s.toWorker(c.delivered))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"strconv"
 	"time"
 
@@ -50,11 +51,13 @@ func (p *Path) survey(host *plan.Host, loaded *bpf.Loaded) (*layout, error) {
 	}
 	l.attach(device, hooks{ingress: loaded.EdgelbMerged, egress: loaded.EdgelbLearn})
 
-	var clock unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // cannot fail for this clock
+	// Neither call can fail for this clock, which moves once a jiffy.
+	var clock, jiffy unix.Timespec
+	_, _ = unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &clock), unix.ClockGetres(unix.CLOCK_MONOTONIC_COARSE, &jiffy)
 	tunnel, marks := host.Tunnel, host.Marks
 	l.settings = bpf.Settings{
-		Lease: uint64(clock.Nano() + lease.Nanoseconds()), Seed: host.HashSeed, MarkMask: marks.All(), MarkSteer: marks.Steer(), MarkReset: marks.Reset(),
+		Lease: uint64(clock.Nano() + lease.Nanoseconds()), Seed: host.HashSeed, Secret: rand.Uint32(),
+		MarkMask: marks.All(), MarkSteer: marks.Steer(), MarkReset: marks.Reset(),
 		Underlay: bpf.AddressOf(tunnel.Address), UnderlayV6: tunnel.Address.Is6(), Mac: bpf.MACOf(host.Name.MAC()),
 		TunnelIfindex: uint32(vxlan.Index), TunnelMtu: uint32(vxlan.MTU), TunnelPort: bpf.Net16(tunnel.Port), Vni: bpf.Net32(uint32(vxlan.VxlanId) << 8),
 		DirectIsNative: tunnel.AllNative, ReportStrict: !p.Replicates || len(tunnel.Edges()) == 0,
@@ -65,14 +68,15 @@ func (p *Path) survey(host *plan.Host, loaded *bpf.Loaded) (*layout, error) {
 			l.settings.NativeIfindex, l.settings.NativeMtu = uint32(parent), uint32(native.Attrs().MTU)
 		}
 	}
-	for name, timeout := range map[string]*uint32{
+	for name, timeout := range map[string]*bpf.Timeout{
 		"tcp_timeout_established": &l.settings.TcpTimeout, "udp_timeout": &l.settings.UdpTimeout, "udp_timeout_stream": &l.settings.UdpStreamTimeout,
 	} {
 		seconds, err := p.sysctl("netfilter/nf_conntrack_" + name)
 		if err != nil {
 			return nil, err
 		}
-		*timeout = uint32(min(1000*seconds, math.MaxInt32))
+		seconds = min(seconds, math.MaxInt32/1000)
+		*timeout = bpf.Timeout{Milliseconds: uint32(1000 * seconds), Jiffies: uint32(seconds * int64(time.Second/time.Duration(jiffy.Nano())))}
 	}
 	return l, nil
 }
@@ -96,8 +100,13 @@ func (p *Path) surveyUplinks(l *layout, loaded *bpf.Loaded) error {
 			continue // it has just gone
 		}
 		forwards, _ := p.sysctl("ipv4/conf/" + uplink.Name + "/forwarding")
-		l.uplinks[uint32(device.Attrs().Index)] = bpf.Uplink{
-			Mac: bpf.MACOf(model.MAC(device.Attrs().HardwareAddr)), Cluster: uplink.Cluster,
+		index := uint32(device.Attrs().Index)
+		slot := index % loaded.Uplinks.MaxEntries()
+		if _, taken := l.uplinks[slot]; taken {
+			continue // the status shows that it is left out
+		}
+		l.uplinks[slot] = bpf.Uplink{
+			Ifindex: index, Mac: bpf.MACOf(model.MAC(device.Attrs().HardwareAddr)), Cluster: uplink.Cluster,
 			ForwardsV4: forwards != 0, ForwardsV6: p.Sysctls.Forwards(model.IPv6),
 			ReversePath: min(bpf.ProgramsReversePath(max(everywhere, own)), bpf.ProgramsReversePathLOOSE),
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/edgelb/edgelb/edge/model"
 )
 
-//go:generate go tool bpf2go -cc clang-14 -strip llvm-strip-14 -type treatment -type reverse_path Programs programs.c -- -mcpu=v3 -Wall -Werror -nostdinc
+//go:generate go tool bpf2go -cc clang-14 -strip llvm-strip-14 -type timeout -type treatment -type reverse_path Programs programs.c -- -mcpu=v3 -Wall -Werror -nostdinc
 
 // The keys and values of the maps. maps.h describes them.
 type (
@@ -21,6 +21,7 @@ type (
 	Frontend     = ProgramsFrontend
 	MAC          = ProgramsMac
 	Node         = ProgramsNode
+	NodeKey      = ProgramsNodeKey
 	Page         = ProgramsPage
 	PageKey      = ProgramsPageKey
 	Pin          = ProgramsPin
@@ -28,6 +29,7 @@ type (
 	PortPrefix   = ProgramsPortPrefix
 	Sample       = ProgramsSample
 	Settings     = ProgramsSettings
+	Timeout      = ProgramsTimeout
 	Uplink       = ProgramsUplink
 )
 

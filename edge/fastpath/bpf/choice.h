@@ -16,7 +16,7 @@ MAP(PERCPU_ARRAY, u32, struct contest, 1, PREALLOCATED) contests SECTION(".maps"
 
 INLINE u64 draw(u64 hash, const struct mac *node)
 {
-	u64 random = mix(hash ^ ((u64)net16(node->word[0]) << 32 | (u64)net16(node->word[1]) << 16 | net16(node->word[2])));
+	u64 random = mix(hash ^ mac_number(node));
 	u64 step = random >> 56, low = exponential[step];
 	return low + ((exponential[step + 1] - low) * (random & 0xffffff) >> 24);
 }

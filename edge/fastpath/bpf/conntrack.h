@@ -19,7 +19,7 @@ union nf_conntrack_proto { struct ip_ct_tcp tcp; struct nf_ct_udp udp; };
 struct nf_conn {
 	struct nf_conntrack_tuple_hash tuplehash[2];
 	unsigned long status;
-	u32 mark;
+	u32 timeout, mark;
 	union nf_conntrack_proto proto;
 };
 #pragma clang attribute pop
@@ -36,7 +36,7 @@ extern void bpf_ct_release(struct nf_conn *) KERNEL_FUNCTION;
 enum direction { ORIGINAL, REPLY };
 enum { SEEN_REPLY = 1 << 1, ASSURED = 1 << 2, SOURCE_NAT = 1 << 4, DESTINATION_NAT = 1 << 5, SEQUENCE_OFFSETS = 1 << 6, DYING = 1 << 9, HAS_HELPER = 1 << 13 };
 enum { ESTABLISHED = 3, CLOSE_WAIT = 5, LIBERAL = 0x08, SENT_ACK = 0x20 };
-enum { THIS_NETNS = -1, AFTER_RESET_MS = 5 * 60 * 1000, REPORTS_PER_TICK = 8 };
+enum { THIS_NETNS = -1, AFTER_RESET_MS = 5 * 60 * 1000, HIGHEST_HZ = 1000, RECENT_JIFFIES = 25, REPORTS_PER_JIFFY = 8 };
 
 // The pod for a request, and the service for a reply.
 struct translation {
@@ -79,13 +79,19 @@ INLINE u32 word_in_union(const void *field)
 	return copy.word;
 }
 
+INLINE void renew(const struct packet *p, struct nf_conn *entry, const struct timeout *timeout)
+{
+	if ((u32)p->cpu->jiffies + timeout->jiffies - entry->timeout > RECENT_JIFFIES)
+		bpf_ct_change_timeout(entry, timeout->milliseconds);
+}
+
 INLINE bool renew_udp(const struct packet *p, struct nf_conn *entry)
 {
 	bool assured = entry->status & ASSURED;
-	// The stack must see the packet that makes a flow assured.
-	if (!assured && (s32)(bpf_jiffies64() - word_in_union((void *)&entry->proto.udp.stream_ts + LOW_WORD)) > 0)
+	// The stack must see the packet that makes a flow assured, which is due at most two seconds after its first.
+	if (!assured && word_in_union((void *)&entry->proto.udp.stream_ts + LOW_WORD) - (u32)p->cpu->jiffies > 2 * HIGHEST_HZ)
 		return false;
-	bpf_ct_change_timeout(entry, assured ? p->settings->udp_stream_timeout : p->settings->udp_timeout);
+	renew(p, entry, assured ? &p->settings->udp_stream_timeout : &p->settings->udp_timeout);
 	return true;
 }
 
@@ -97,12 +103,12 @@ INLINE bool renew_tcp(const struct packet *p, struct nf_conn *entry, enum direct
 		return false;
 	// Conntrack's window goes stale, so a strict entry would call the FIN invalid.
 	if (!(client & pod & LIBERAL)) {
-		if (p->settings->report_strict && p->tcp_flags == ACK && allow(&p->cpu->reports, p->now, REPORTS_PER_TICK))
+		if (p->settings->report_strict && p->tcp_flags == ACK && allow(&p->cpu->reports, p->cpu->jiffies, REPORTS_PER_JIFFY))
 			bpf_map_push_elem(&strict_flows, p->flow, BPF_EXIST);
 		return false;
 	}
 	if (p->tcp_flags == ACK && !was_reset && state == ESTABLISHED) {
-		bpf_ct_change_timeout(entry, p->settings->tcp_timeout);
+		renew(p, entry, &p->settings->tcp_timeout);
 		return true;
 	}
 	// Even a liberal one drops a reset that precedes the last ACK it saw, which 2 GiB later a true one does.

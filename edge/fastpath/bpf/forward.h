@@ -12,49 +12,41 @@ enum { REFUSALS = 1000, SECOND_SHIFT = 30 };
 
 INLINE bool begin(struct packet *p)
 {
-	p->now = bpf_ktime_get_coarse_ns();
-	p->cpu = only_entry(&cpus);
-	return p->cpu && p->now < p->settings->lease;
+	if (!(p->cpu = only_entry(&cpus)))
+		return false;
+	u64 jiffies = bpf_jiffies64();
+	if (p->cpu->jiffies != jiffies)
+		p->cpu->jiffies = jiffies, p->cpu->now = bpf_ktime_get_coarse_ns();
+	p->now = p->cpu->now;
+	return p->now < p->settings->lease;
 }
 
-INLINE outcome send_by_tunnel(struct packet *p, const struct mac *mac, const struct node *node, const struct translation *to, bool outer_v6)
+INLINE outcome send_by_tunnel(struct packet *p, const struct node_route *route, const struct translation *to, u32 hash, bool outer_v6)
 {
-	struct hop hop;
-	u32 hash = flow_hash(p->flow, p->v6, 0);
-	if (p->wire_size > p->settings->tunnel_mtu || p->size + p->padding + tunnel_size(outer_v6) > 0xffff || (outer_v6 && !can_sum_outer(p)) ||
-	    !route_to_node(p, mac, node, outer_v6, hash, &hop) || !grow(p, outer_v6))
+	if (p->size + tunnel_size(outer_v6) > 0xffff || (outer_v6 && !can_sum_outer(p)) || !grow(p, outer_v6))
 		return TO_RULES;
-	bool written = write_ip(p, sizeof(struct ethernet) + tunnel_size(outer_v6), to, ORIGINAL) && write_tunnel(p, mac, node, outer_v6, hash) &&
-		       write_ethernet(p, &hop, outer_v6);
-	return written ? hop.ifindex : DROP;
+	bool written = write_ip(p, sizeof(struct ethernet) + tunnel_size(outer_v6), to, ORIGINAL) && write_tunnel(p, route, outer_v6, hash) &&
+		       write_ethernet(p, &route->hop, outer_v6);
+	return written ? route->hop.ifindex : DROP;
 }
 
-// A Direct packet has no translation, and takes the native device only if all nodes do.
-INLINE outcome send_to_node(struct packet *p, const struct mac *mac, const struct translation *to)
+// Takes a translation, or else a Direct packet's node.
+INLINE outcome send_to_node(struct packet *p, const struct translation *to, const struct mac *node)
 {
-	const struct settings *s = p->settings;
 	// Or the compiler tests the treatment in its place, and the verifier of Linux 6.1 forgets that the two go together.
 	asm volatile("" : "+r"(to));
-	const struct node *node = bpf_map_lookup_elem(&nodes, mac);
-	if (!node)
+	u32 hash = flow_hash(p->flow, p->v6, 0);
+	const struct node_route *route = route_to_node(p, to ? &to->address : NULL, node, hash);
+	if (!route)
 		return TO_RULES;
-	if (to ? !node->native : !s->direct_is_native)
-		return s->underlay_v6 ? send_by_tunnel(p, mac, node, to, true) : send_by_tunnel(p, mac, node, to, false);
-	struct hop hop = {s->native_ifindex, *mac, s->mac};
-	if (!hop.ifindex || p->wire_size > s->native_mtu)
-		return TO_RULES;
-	return write_ip(p, sizeof(struct ethernet), to, ORIGINAL) && write_ethernet(p, &hop, p->v6) ? hop.ifindex : DROP;
+	if (!route->native)
+		return p->settings->underlay_v6 ? send_by_tunnel(p, route, to, hash, true) : send_by_tunnel(p, route, to, hash, false);
+	return write_ip(p, sizeof(struct ethernet), to, ORIGINAL) && write_ethernet(p, &route->hop, p->v6) ? route->hop.ifindex : DROP;
 }
 
-INLINE bool follow_conntrack(struct packet *p, const struct uplink *uplink, struct translation *pod, struct mac *node)
+INLINE bool follow_conntrack(struct packet *p, const struct uplink *uplink, struct translation *pod)
 {
-	if (p->tcp_flags & (SYN | FIN) || translate(p, ORIGINAL, pod) != READY || !passes_reverse_path(p, uplink, &pod->address))
-		return false;
-	struct pod_prefix key = {8 * (sizeof key.v6 + (p->v6 ? 16 : 4)), p->v6, pod->address};
-	const struct mac *holder = bpf_map_lookup_elem(&pods, &key);
-	if (holder)
-		*node = *holder;
-	return holder;
+	return !(p->tcp_flags & (SYN | FIN)) && translate(p, ORIGINAL, pod) == READY && passes_reverse_path(p, uplink, &pod->address);
 }
 
 INLINE bool follow_pin(struct packet *p, const struct frontend *frontend, struct mac *node)
@@ -94,10 +86,10 @@ INLINE outcome from_client(struct packet *p, const struct uplink *uplink)
 	}
 	outcome result = TO_RULES;
 	struct translation pod;
-	struct mac node;
+	struct mac node = {};
 	if (counted && treatment != BY_RULES && (p->v6 ? uplink->forwards_v6 : uplink->forwards_v4) &&
-	    (treatment == BY_PIN ? follow_pin(p, service.frontend, &node) : follow_conntrack(p, uplink, &pod, &node)))
-		result = send_to_node(p, &node, treatment == BY_PIN ? NULL : &pod);
+	    (treatment == BY_PIN ? follow_pin(p, service.frontend, &node) : follow_conntrack(p, uplink, &pod)))
+		result = send_to_node(p, treatment == BY_PIN ? NULL : &pod, &node);
 	if (result == TO_RULES) {
 		p->cpu->passed++;
 	} else if (counted) {
@@ -119,16 +111,16 @@ INLINE outcome from_pod(struct packet *p, enum wrapping wrapping)
 		return TO_RULES;
 	struct service service;
 	struct counters *counted;
-	struct hop hop;
+	const struct hop *hop;
 	if (standing != READY || !find_service(&service, &to.address, p->v6, p->flow->protocol, to.port) || service.frontend->treatment != BY_CONNTRACK ||
-	    is_denied(service.frontend, &p->flow->destination) || !(counted = counters_of(&service)) || !route_to_client(p, &hop)) {
+	    is_denied(service.frontend, &p->flow->destination) || !(counted = counters_of(&service)) || !(hop = route_to_client(p))) {
 		p->cpu->passed++;
 		return TO_RULES;
 	}
-	if ((wrapping != BARE && !strip_tunnel(p, wrapping == IN_IPV6)) || !write_ip(p, sizeof(struct ethernet), &to, REPLY) || !write_ethernet(p, &hop, p->v6))
+	if ((wrapping != BARE && !strip_tunnel(p, wrapping == IN_IPV6)) || !write_ip(p, sizeof(struct ethernet), &to, REPLY) || !write_ethernet(p, hop, p->v6))
 		return DROP;
 	counted->packets_out++, counted->bytes_out += p->size, p->cpu->forwarded++;
-	return hop.ifindex;
+	return hop->ifindex;
 }
 
 INLINE outcome from_pod_of_type(struct packet *p, be16 type, enum wrapping wrapping)
@@ -147,7 +139,7 @@ INLINE bool from_known_node(struct packet *p, be16 *inner_type)
 	struct vxlan *vxlan = start(p) + sizeof(struct ethernet) + ip_size(p->v6);
 	if ((void *)(vxlan + 1) > end(p) || vxlan->flags != net32(VXLAN_HAS_VNI) || vxlan->vni != s->vni || !same_mac(&vxlan->inner.destination, &s->mac))
 		return false;
-	struct mac sender = vxlan->inner.source;
+	struct node_key sender = {vxlan->inner.source};
 	*inner_type = vxlan->inner.type;
 	const struct node *node = bpf_map_lookup_elem(&nodes, &sender);
 	return node && same_address(node->underlay.word, p->flow->source.word, p->v6);
@@ -184,8 +176,7 @@ INLINE outcome from_uplink(struct packet *p)
 	if (origin == OTHER || (!p->xdp && SKB(p)->vlan_present))
 		return TO_RULES;
 
-	u32 ifindex = p->ifindex;
-	const struct uplink *uplink = bpf_map_lookup_elem(&uplinks, &ifindex);
+	const struct uplink *uplink = find_uplink(p->ifindex);
 	ethernet = start(p);
 	if (!uplink || (void *)(ethernet + 1) > end(p) || (origin != NATIVE_NODE && !same_mac(&ethernet->destination, &uplink->mac)) || !begin(p))
 		return TO_RULES;

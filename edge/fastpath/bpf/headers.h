@@ -69,6 +69,8 @@ INLINE bool same_mac(const struct mac *a, const struct mac *b)
 	return a->word[2] == b->word[2] && a->word[1] == b->word[1] && a->word[0] == b->word[0];
 }
 
+INLINE u64 mac_number(const struct mac *m) { return (u64)net16(m->word[0]) << 32 | (u64)net16(m->word[1]) << 16 | net16(m->word[2]); }
+
 INLINE bool same_address(const be32 *a, const be32 *b, bool v6)
 {
 	return a[0] == b[0] && (!v6 || (a[1] == b[1] && a[2] == b[2] && a[3] == b[3]));

@@ -8,14 +8,18 @@ struct flow {
 	u8 protocol, v6, unused[2];
 };
 
+struct timeout {
+	u32 milliseconds, jiffies;
+};
+
 struct settings {
 	// After this time on the monotonic clock the maps may be stale, and all packets go to the rules.
 	u64 lease;
-	u32 seed;
+	// All edges have one seed. The secret is this one's, and a new one voids the routes that the CPUs remember.
+	u32 seed, secret;
 	// Conntrack marks, as in model.Marks.
 	u32 mark_mask, mark_steer, mark_reset;
-	// Conntrack's timeouts, in milliseconds.
-	u32 tcp_timeout, udp_timeout, udp_stream_timeout;
+	struct timeout tcp_timeout, udp_timeout, udp_stream_timeout;
 	struct address underlay;
 	u32 tunnel_ifindex, tunnel_mtu;
 	be32 vni;
@@ -32,7 +36,10 @@ MAP(ARRAY, u32, struct settings, 1, PREALLOCATED) settings SECTION(".maps");
 
 enum reverse_path : u8 { UNCHECKED, STRICT, LOOSE };
 
+enum { UPLINK_SLOTS = 256 };
+
 struct uplink {
+	u32 ifindex;
 	struct mac mac;
 	bool forwards_v4, forwards_v6;
 	// Other nodes are reached over it.
@@ -40,13 +47,19 @@ struct uplink {
 	enum reverse_path reverse_path;
 	u8 unused[2];
 };
-MAP(HASH, u32, struct uplink, 64, PREALLOCATED) uplinks SECTION(".maps");
+MAP(ARRAY, u32, struct uplink, UPLINK_SLOTS, PREALLOCATED) uplinks SECTION(".maps");
+
+// The kernel hashes whole words faster.
+struct node_key {
+	struct mac mac;
+	u16 unused;
+} __attribute__((aligned(4)));
 
 struct node {
 	struct address underlay;
 	bool native, unused[3];
 };
-MAP(HASH, struct mac, struct node, 1 << 14, ON_DEMAND) nodes SECTION(".maps");
+MAP(HASH, struct node_key, struct node, 1 << 14, ON_DEMAND) nodes SECTION(".maps");
 
 // The routes to pods. The value is a node's MAC; one that no node has leaves the pod to the rules.
 struct pod_prefix {
@@ -139,6 +152,8 @@ struct allowance {
 struct cpu {
 	u64 forwarded, passed, denied, closed;
 	u64 pins_made, samples_lost;
+	// The clock is read once a jiffy.
+	u64 jiffies, now;
 	struct allowance refusals, reports;
 	// A datagram's fragments leave one after the other, on one CPU.
 	struct mac fragments_node;

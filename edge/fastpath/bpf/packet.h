@@ -2,6 +2,8 @@
 #pragma once
 #include "maps.h"
 
+enum { LONGEST_PADDED = 128 };
+
 // The compiler makes one copy of the code for each hook and family, since xdp and v6 are constants in it.
 struct packet {
 	void *context;
@@ -80,7 +82,8 @@ INLINE bool parse(struct packet *p, u32 offset)
 		p->flow->source.word[0] = ip->source, p->flow->destination.word[0] = ip->destination, p->flow->protocol = ip->protocol;
 		p->size = net16(ip->length), p->tos = ip->tos;
 	}
-	if (p->size > room)
+	// Ethernet pads short frames only, so padding never takes a packet past an MTU.
+	if (p->size > room || (p->size < room && room > LONGEST_PADDED))
 		return false;
 	p->padding = room - p->size, p->wire_size = p->size;
 

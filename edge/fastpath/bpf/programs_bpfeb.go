@@ -18,6 +18,19 @@ type ProgramsAddress struct {
 	Word [4]uint32
 }
 
+type ProgramsClientRoute struct {
+	_   structs.HostLayout
+	Tag uint64
+	Hop struct {
+		_           structs.HostLayout
+		Ifindex     uint32
+		Destination ProgramsMac
+		Source      ProgramsMac
+	}
+	Largest uint32
+	_       [4]byte
+}
+
 type ProgramsContest struct {
 	_      structs.HostLayout
 	Hash   uint64
@@ -45,6 +58,8 @@ type ProgramsCpu struct {
 	Closed      uint64
 	PinsMade    uint64
 	SamplesLost uint64
+	Jiffies     uint64
+	Now         uint64
 	Refusals    struct {
 		_      structs.HostLayout
 		Period uint64
@@ -107,6 +122,29 @@ type ProgramsNode struct {
 	Unused   [3]bool
 }
 
+type ProgramsNodeKey struct {
+	_      structs.HostLayout
+	Mac    ProgramsMac
+	Unused uint16
+}
+
+type ProgramsNodeRoute struct {
+	_   structs.HostLayout
+	Tag uint64
+	Hop struct {
+		_           structs.HostLayout
+		Ifindex     uint32
+		Destination ProgramsMac
+		Source      ProgramsMac
+	}
+	Underlay ProgramsAddress
+	Node     ProgramsMac
+	Native   bool
+	_        [1]byte
+	Largest  uint32
+	_        [4]byte
+}
+
 type ProgramsPage struct {
 	_    structs.HostLayout
 	Hops [32]struct {
@@ -149,19 +187,6 @@ type ProgramsPortPrefix struct {
 	Destination ProgramsDestination
 }
 
-type ProgramsRememberedRoute struct {
-	_      structs.HostLayout
-	Period uint64
-	Hop    struct {
-		_           structs.HostLayout
-		Ifindex     uint32
-		Destination ProgramsMac
-		Source      ProgramsMac
-	}
-	Node    ProgramsMac
-	Largest uint16
-}
-
 type ProgramsReversePath uint8
 
 const (
@@ -180,12 +205,13 @@ type ProgramsSettings struct {
 	_                structs.HostLayout
 	Lease            uint64
 	Seed             uint32
+	Secret           uint32
 	MarkMask         uint32
 	MarkSteer        uint32
 	MarkReset        uint32
-	TcpTimeout       uint32
-	UdpTimeout       uint32
-	UdpStreamTimeout uint32
+	TcpTimeout       ProgramsTimeout
+	UdpTimeout       ProgramsTimeout
+	UdpStreamTimeout ProgramsTimeout
 	Underlay         ProgramsAddress
 	TunnelIfindex    uint32
 	TunnelMtu        uint32
@@ -201,6 +227,12 @@ type ProgramsSettings struct {
 	_                [4]byte
 }
 
+type ProgramsTimeout struct {
+	_            structs.HostLayout
+	Milliseconds uint32
+	Jiffies      uint32
+}
+
 type ProgramsTreatment uint8
 
 const (
@@ -212,6 +244,7 @@ const (
 
 type ProgramsUplink struct {
 	_           structs.HostLayout
+	Ifindex     uint32
 	Mac         ProgramsMac
 	ForwardsV4  bool
 	ForwardsV6  bool
@@ -225,6 +258,7 @@ type ProgramsUplink struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	ProgramsMapAddressBits   = "address_bits"
+	ProgramsMapClientRoutes  = "client_routes"
 	ProgramsMapContests      = "contests"
 	ProgramsMapCounters      = "counters"
 	ProgramsMapCpus          = "cpus"
@@ -303,23 +337,24 @@ type ProgramsProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type ProgramsMapSpecs struct {
-	AddressBits *ebpf.MapSpec `ebpf:"address_bits"`
-	Contests    *ebpf.MapSpec `ebpf:"contests"`
-	Counters    *ebpf.MapSpec `ebpf:"counters"`
-	Cpus        *ebpf.MapSpec `ebpf:"cpus"`
-	Denied      *ebpf.MapSpec `ebpf:"denied"`
-	Frontends   *ebpf.MapSpec `ebpf:"frontends"`
-	NextHops    *ebpf.MapSpec `ebpf:"next_hops"`
-	NodeRoutes  *ebpf.MapSpec `ebpf:"node_routes"`
-	Nodes       *ebpf.MapSpec `ebpf:"nodes"`
-	Pins        *ebpf.MapSpec `ebpf:"pins"`
-	Pods        *ebpf.MapSpec `ebpf:"pods"`
-	PortRanges  *ebpf.MapSpec `ebpf:"port_ranges"`
-	Sampled     *ebpf.MapSpec `ebpf:"sampled"`
-	Samples     *ebpf.MapSpec `ebpf:"samples"`
-	Settings    *ebpf.MapSpec `ebpf:"settings"`
-	StrictFlows *ebpf.MapSpec `ebpf:"strict_flows"`
-	Uplinks     *ebpf.MapSpec `ebpf:"uplinks"`
+	AddressBits  *ebpf.MapSpec `ebpf:"address_bits"`
+	ClientRoutes *ebpf.MapSpec `ebpf:"client_routes"`
+	Contests     *ebpf.MapSpec `ebpf:"contests"`
+	Counters     *ebpf.MapSpec `ebpf:"counters"`
+	Cpus         *ebpf.MapSpec `ebpf:"cpus"`
+	Denied       *ebpf.MapSpec `ebpf:"denied"`
+	Frontends    *ebpf.MapSpec `ebpf:"frontends"`
+	NextHops     *ebpf.MapSpec `ebpf:"next_hops"`
+	NodeRoutes   *ebpf.MapSpec `ebpf:"node_routes"`
+	Nodes        *ebpf.MapSpec `ebpf:"nodes"`
+	Pins         *ebpf.MapSpec `ebpf:"pins"`
+	Pods         *ebpf.MapSpec `ebpf:"pods"`
+	PortRanges   *ebpf.MapSpec `ebpf:"port_ranges"`
+	Sampled      *ebpf.MapSpec `ebpf:"sampled"`
+	Samples      *ebpf.MapSpec `ebpf:"samples"`
+	Settings     *ebpf.MapSpec `ebpf:"settings"`
+	StrictFlows  *ebpf.MapSpec `ebpf:"strict_flows"`
+	Uplinks      *ebpf.MapSpec `ebpf:"uplinks"`
 }
 
 // ProgramsVariableSpecs contains global variables before they are loaded into the kernel.
@@ -350,28 +385,30 @@ func (o *ProgramsObjects) Close() error {
 //
 // It can be passed to LoadProgramsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ProgramsMaps struct {
-	AddressBits *ebpf.Map `ebpf:"address_bits"`
-	Contests    *ebpf.Map `ebpf:"contests"`
-	Counters    *ebpf.Map `ebpf:"counters"`
-	Cpus        *ebpf.Map `ebpf:"cpus"`
-	Denied      *ebpf.Map `ebpf:"denied"`
-	Frontends   *ebpf.Map `ebpf:"frontends"`
-	NextHops    *ebpf.Map `ebpf:"next_hops"`
-	NodeRoutes  *ebpf.Map `ebpf:"node_routes"`
-	Nodes       *ebpf.Map `ebpf:"nodes"`
-	Pins        *ebpf.Map `ebpf:"pins"`
-	Pods        *ebpf.Map `ebpf:"pods"`
-	PortRanges  *ebpf.Map `ebpf:"port_ranges"`
-	Sampled     *ebpf.Map `ebpf:"sampled"`
-	Samples     *ebpf.Map `ebpf:"samples"`
-	Settings    *ebpf.Map `ebpf:"settings"`
-	StrictFlows *ebpf.Map `ebpf:"strict_flows"`
-	Uplinks     *ebpf.Map `ebpf:"uplinks"`
+	AddressBits  *ebpf.Map `ebpf:"address_bits"`
+	ClientRoutes *ebpf.Map `ebpf:"client_routes"`
+	Contests     *ebpf.Map `ebpf:"contests"`
+	Counters     *ebpf.Map `ebpf:"counters"`
+	Cpus         *ebpf.Map `ebpf:"cpus"`
+	Denied       *ebpf.Map `ebpf:"denied"`
+	Frontends    *ebpf.Map `ebpf:"frontends"`
+	NextHops     *ebpf.Map `ebpf:"next_hops"`
+	NodeRoutes   *ebpf.Map `ebpf:"node_routes"`
+	Nodes        *ebpf.Map `ebpf:"nodes"`
+	Pins         *ebpf.Map `ebpf:"pins"`
+	Pods         *ebpf.Map `ebpf:"pods"`
+	PortRanges   *ebpf.Map `ebpf:"port_ranges"`
+	Sampled      *ebpf.Map `ebpf:"sampled"`
+	Samples      *ebpf.Map `ebpf:"samples"`
+	Settings     *ebpf.Map `ebpf:"settings"`
+	StrictFlows  *ebpf.Map `ebpf:"strict_flows"`
+	Uplinks      *ebpf.Map `ebpf:"uplinks"`
 }
 
 func (m *ProgramsMaps) Close() error {
 	return _ProgramsClose(
 		m.AddressBits,
+		m.ClientRoutes,
 		m.Contests,
 		m.Counters,
 		m.Cpus,

@@ -70,7 +70,7 @@ INLINE u16 outer_checksum(const struct packet *p, struct ipv6 *outer)
 }
 
 // Fills the room that grow has made, once the inner packet is final.
-INLINE bool write_tunnel(const struct packet *p, const struct mac *mac, const struct node *node, bool outer_v6, u32 hash)
+INLINE bool write_tunnel(const struct packet *p, const struct node_route *route, bool outer_v6, u32 hash)
 {
 	const struct settings *s = p->settings;
 	void *outer = start(p) + sizeof(struct ethernet);
@@ -82,14 +82,14 @@ INLINE bool write_tunnel(const struct packet *p, const struct mac *mac, const st
 	u8 ecn = (p->tos & ECN) == ECN_CONGESTED ? ECN_CAPABLE : p->tos & ECN;
 	vxlan->udp = (struct udp){net16(hash >> 16 | FIRST_OUTER_PORT), s->tunnel_port, net16(length), 0};
 	vxlan->flags = net32(VXLAN_HAS_VNI), vxlan->vni = s->vni;
-	vxlan->inner = (struct ethernet){*mac, s->mac, ether_type(p->v6)};
+	vxlan->inner = (struct ethernet){route->node, s->mac, ether_type(p->v6)};
 	if (outer_v6) {
-		*(struct ipv6 *)outer = (struct ipv6){net32(6 << 28 | ecn << 20), net16(length), UDP, OUTER_TTL, s->underlay, node->underlay};
+		*(struct ipv6 *)outer = (struct ipv6){net32(6 << 28 | ecn << 20), net16(length), UDP, OUTER_TTL, s->underlay, route->underlay};
 		vxlan->udp.checksum = outer_checksum(p, outer);
 		return true;
 	}
 	struct ipv4 *ip = outer;
-	*ip = (struct ipv4){0x45, ecn, net16(length + sizeof *ip), net16(p->cpu->ip_id++ + hash), 0, OUTER_TTL, UDP, 0, s->underlay.word[0], node->underlay.word[0]};
+	*ip = (struct ipv4){0x45, ecn, net16(length + sizeof *ip), net16(p->cpu->ip_id++ + hash), 0, OUTER_TTL, UDP, 0, s->underlay.word[0], route->underlay.word[0]};
 	ip->checksum = ~fold(sum_of(ip, sizeof *ip));
 	return true;
 }

@@ -7,16 +7,36 @@ struct hop {
 	struct mac destination, source;
 };
 
-// Flows to a node are spread over equal routes in this many groups. A route is remembered for about 8 ms.
-enum { GROUPS = 8, REMEMBERED_ROUTES = 1024, ROUTE_LIFE_SHIFT = 23 };
+// A lookup costs more than all the rest but conntrack's, so each CPU remembers its answers for up to 34 ms.
+enum { ROUTE_LIFE_SHIFT = 25, CLIENT_ROUTES = 8192, NODE_ROUTES = 2048 };
+// Flows to one node are spread over equal routes in this many groups.
+enum { GROUPS = 8 };
 
-struct remembered_route {
-	u64 period;
+struct client_route {
+	u64 tag;
 	struct hop hop;
-	struct mac node;
-	u16 largest;
+	// The largest packet that the route is known to take.
+	u32 largest;
 };
-MAP(PERCPU_ARRAY, u32, struct remembered_route, REMEMBERED_ROUTES, PREALLOCATED) node_routes SECTION(".maps");
+MAP(PERCPU_ARRAY, u32, struct client_route, CLIENT_ROUTES, PREALLOCATED) client_routes SECTION(".maps");
+
+struct node_route {
+	u64 tag;
+	struct hop hop;
+	struct address underlay;
+	struct mac node;
+	bool native;
+	u32 largest;
+};
+MAP(PERCPU_ARRAY, u32, struct node_route, NODE_ROUTES, PREALLOCATED) node_routes SECTION(".maps");
+
+INLINE u64 tag_of(const struct packet *p, u64 question) { return question + (p->now >> ROUTE_LIFE_SHIFT); }
+
+INLINE u64 hash_address(u64 hash, const struct address *address, bool v6)
+{
+	UNROLLED for (int i = 0; i < (v6 ? 4 : 1); i++) hash = mix(hash ^ address->word[i]);
+	return hash;
+}
 
 INLINE long look_up(const struct packet *p, struct bpf_fib_lookup *fib, bool v6, const struct address *from, const struct address *to)
 {
@@ -26,50 +46,102 @@ INLINE long look_up(const struct packet *p, struct bpf_fib_lookup *fib, bool v6,
 	return bpf_fib_lookup(p->context, fib, sizeof *fib, 0);
 }
 
-// Any device but an uplink may need more than an Ethernet header.
-INLINE bool take_hop(const struct packet *p, const struct bpf_fib_lookup *fib, struct hop *hop)
+INLINE const struct uplink *find_uplink(u32 ifindex)
 {
-	hop->ifindex = fib->ifindex;
-	hop->destination = *(struct mac *)fib->destination_mac, hop->source = *(struct mac *)fib->source_mac;
-	return hop->ifindex == p->ifindex || bpf_map_lookup_elem(&uplinks, &hop->ifindex);
+	u32 slot = ifindex % UPLINK_SLOTS;
+	const struct uplink *uplink = bpf_map_lookup_elem(&uplinks, &slot);
+	return uplink && uplink->ifindex == ifindex ? uplink : NULL;
+}
+
+// Any device but an uplink may need more than an Ethernet header.
+INLINE bool take_hop(const struct bpf_fib_lookup *fib, struct hop *hop)
+{
+	if (!find_uplink(fib->ifindex))
+		return false;
+	*hop = (struct hop){fib->ifindex, *(struct mac *)fib->destination_mac, *(struct mac *)fib->source_mac};
+	return true;
 }
 
 // The stack routes a reply, and checks a request's source, while the packet has the pod's address.
-INLINE bool route_to_client(const struct packet *p, struct hop *hop)
+INLINE const struct hop *route_to_client(const struct packet *p)
 {
 	const struct flow *f = p->flow;
+	u64 question = flow_hash(f, p->v6, p->settings->secret + (p->tos & ~ECN));
+	u32 slot = question % CLIENT_ROUTES;
+	struct client_route *route = bpf_map_lookup_elem(&client_routes, &slot);
+	if (!route)
+		return NULL;
+	if (route->tag == tag_of(p, question) && p->wire_size <= route->largest)
+		return &route->hop;
 	struct bpf_fib_lookup fib = {
 		.protocol = f->protocol, .source_port = f->source_port, .destination_port = f->destination_port,
-		.length = p->wire_size, .ifindex = p->settings->tunnel_ifindex, .tos = p->v6 ? net32(p->tos << 20) : (u32)net32(p->tos << 24),
+		.length = p->wire_size, .ifindex = p->settings->tunnel_ifindex, .tos = net32(p->tos << (p->v6 ? 20 : 24)),
 	};
-	return look_up(p, &fib, p->v6, &f->source, &f->destination) == FIB_FOUND && take_hop(p, &fib, hop);
+	if (look_up(p, &fib, p->v6, &f->source, &f->destination) != FIB_FOUND || !take_hop(&fib, &route->hop))
+		return NULL;
+	route->tag = tag_of(p, question), route->largest = p->wire_size;
+	return &route->hop;
 }
 
 INLINE bool passes_reverse_path(const struct packet *p, const struct uplink *uplink, const struct address *pod)
 {
 	if (p->v6 || uplink->reverse_path == UNCHECKED)
 		return true;
-	struct bpf_fib_lookup fib = {.length = sizeof(struct ipv4), .ifindex = p->settings->tunnel_ifindex};
-	long result = look_up(p, &fib, false, pod, &p->flow->source);
-	return (result == FIB_FOUND || result == FIB_NO_NEIGHBOUR) && (uplink->reverse_path == LOOSE || fib.ifindex == p->ifindex);
+	u64 question = hash_address(hash_address(p->settings->secret, pod, false), &p->flow->source, false);
+	u32 slot = question % CLIENT_ROUTES;
+	struct client_route *route = bpf_map_lookup_elem(&client_routes, &slot);
+	if (!route)
+		return false;
+	if (route->tag != tag_of(p, question)) {
+		struct bpf_fib_lookup fib = {.length = sizeof(struct ipv4), .ifindex = p->settings->tunnel_ifindex};
+		long result = look_up(p, &fib, false, pod, &p->flow->source);
+		if (result != FIB_FOUND && result != FIB_NO_NEIGHBOUR)
+			return false;
+		route->tag = tag_of(p, question), route->hop.ifindex = fib.ifindex;
+	}
+	return uplink->reverse_path == LOOSE || route->hop.ifindex == p->ifindex;
 }
 
-INLINE bool route_to_node(const struct packet *p, const struct mac *mac, const struct node *node, bool outer_v6, u32 hash, struct hop *hop)
+// A Direct packet has no pod, and takes the native device only if all nodes do.
+INLINE bool find_node_route(const struct packet *p, const struct address *pod, const struct mac *mac, u32 group, struct node_route *route)
 {
-	u32 group = hash % GROUPS, slot = (mac->word[2] * GROUPS + group) % REMEMBERED_ROUTES;
-	u32 size = p->wire_size + p->padding + tunnel_size(outer_v6);
-	struct remembered_route *known = bpf_map_lookup_elem(&node_routes, &slot);
-	if (!known)
+	const struct settings *s = p->settings;
+	if (pod) {
+		struct pod_prefix key = {8 * (sizeof key.v6 + (p->v6 ? 16 : 4)), p->v6, *pod};
+		if (!(mac = bpf_map_lookup_elem(&pods, &key)))
+			return false;
+	}
+	struct node_key key = {*mac};
+	const struct node *node = bpf_map_lookup_elem(&nodes, &key);
+	if (!node)
 		return false;
-	if (known->period == p->now >> ROUTE_LIFE_SHIFT && size <= known->largest && same_mac(&known->node, mac)) {
-		*hop = known->hop;
-		return true;
+	route->node = key.mac, route->underlay = node->underlay, route->native = pod ? node->native : s->direct_is_native;
+	if (route->native) {
+		route->hop = (struct hop){s->native_ifindex, key.mac, s->mac}, route->largest = s->native_mtu;
+		return s->native_ifindex && p->wire_size <= s->native_mtu;
 	}
 	struct bpf_fib_lookup fib = {
-		.protocol = UDP, .source_port = group, .destination_port = p->settings->tunnel_port, .length = size, .ifindex = LOOPBACK_IFINDEX,
+		.protocol = UDP, .source_port = group, .destination_port = s->tunnel_port, .ifindex = LOOPBACK_IFINDEX,
+		.length = p->wire_size + tunnel_size(s->underlay_v6), .family = s->underlay_v6 ? AF_INET6 : AF_INET,
 	};
-	if (look_up(p, &fib, outer_v6, &p->settings->underlay, &node->underlay) != FIB_FOUND || !take_hop(p, &fib, hop))
-		return false;
-	*known = (struct remembered_route){p->now >> ROUTE_LIFE_SHIFT, *hop, *mac, size};
-	return true;
+	copy_address(fib.source, s->underlay.word, true);
+	copy_address(fib.destination, node->underlay.word, true);
+	route->largest = p->wire_size;
+	return p->wire_size <= s->tunnel_mtu && bpf_fib_lookup(p->context, &fib, sizeof fib, 0) == FIB_FOUND && take_hop(&fib, &route->hop);
+}
+
+// Takes a pod, or else its node.
+INLINE const struct node_route *route_to_node(const struct packet *p, const struct address *pod, const struct mac *mac, u32 hash)
+{
+	u64 start = (u64)(p->settings->secret + hash % GROUPS) << 32;
+	u64 question = pod ? hash_address(start, pod, p->v6) : mix(~start ^ mac_number(mac));
+	u32 slot = question % NODE_ROUTES;
+	struct node_route *route = bpf_map_lookup_elem(&node_routes, &slot);
+	if (!route || (route->tag == tag_of(p, question) && p->wire_size <= route->largest))
+		return route;
+	route->tag = 0;
+	if (!find_node_route(p, pod, mac, hash % GROUPS, route))
+		return NULL;
+	route->tag = tag_of(p, question);
+	return route;
 }

@@ -73,7 +73,7 @@ type Path struct {
 
 	// The rest is the loop's.
 	attacher attacher
-	// attached is nil until the programs that an earlier agent left have been looked for.
+	// attached is nil while it is not known which devices have programs.
 	attached          map[int]hooks
 	share             share
 	lacksIPsec        bool
@@ -144,7 +144,7 @@ func (p *Path) step(_ context.Context, now time.Time, _ bool) time.Duration {
 	default:
 		devices, err := p.attach(host)
 		p.surveyAt = now.Add(surveyEvery - cadence.Tick/2)
-		if !errors.Is(err, errWaiting) {
+		if !isPassing(err) {
 			status = p.outcome(devices, err, now)
 		}
 	}
@@ -160,6 +160,11 @@ func (p *Path) step(_ context.Context, now time.Time, _ bool) time.Duration {
 	}
 	p.publish(status)
 	return 0
+}
+
+// isPassing reports whether a device was changing. The programs then stay as they are until the next survey.
+func isPassing(err error) bool {
+	return errors.Is(err, errWaiting) || errors.Is(err, netlink.ErrDumpInterrupted) || errors.Is(err, unix.ENODEV)
 }
 
 func (p *Path) outcome(devices []string, err error, now time.Time) Status {
@@ -223,16 +228,19 @@ func (p *Path) attach(host *plan.Host) (devices []string, err error) {
 		return nil, err
 	}
 	before := p.attached
-	p.attached, p.attacher.note = l.hooks, loaded.EdgelbLearn
+	p.attached, p.attacher.note = nil, loaded.EdgelbLearn
 	for index, wanted := range l.hooks {
 		if err := p.attacher.sync(l.devices[index], wanted); err != nil {
 			return nil, err
 		}
 	}
 	if !maps.EqualFunc(before, l.hooks, maps.Equal) {
-		err = p.attacher.detachOthers(l.hooks)
+		if err := p.attacher.detachOthers(l.hooks); err != nil {
+			return nil, err
+		}
 	}
-	return l.names, err
+	p.attached = l.hooks
+	return l.names, nil
 }
 
 func (p *Path) bind(loaded *bpf.Loaded) (err error) {

@@ -125,6 +125,8 @@ func (s *services) newEntry(old, f *plan.Frontend, epoch uint32) bpf.Frontend {
 			s.epoch++
 			entry.Epoch = s.epoch
 		}
+	case f.Protocol == model.TCP && f.Limits.Open > 0:
+		// An entry with a stale window cannot verify a reset, so the closed connection would go on counting.
 	case f.Outside == nil || f.Outside.Source == plan.SourceSteer: // connections outlive the last endpoint
 		entry.Treatment = bpf.ProgramsTreatmentBY_CONNTRACK
 	}

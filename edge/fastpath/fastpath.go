@@ -91,7 +91,7 @@ func New(config Config) (*Path, error) {
 	p.services.pinned, p.services.removed = p.rulesPin, p.forgetCounters
 	p.status.Store(&Status{Hook: Off})
 	if p.Mode != Off {
-		if loaded, err := bpf.Store(p.Root).Open(); err == nil { // or else the first step loads them, or says why it cannot
+		if loaded, err := bpf.Store(p.Root).Open(); err == nil && fitsRoutes(loaded) == nil { // or else the first step tries again, and says why it fails
 			p.loaded.Store(loaded)
 		}
 	}
@@ -114,11 +114,7 @@ func (p *Path) Chooses() bool {
 }
 
 // Chooser implements routing.FastPath.
-func (p *Path) Chooser() (routing.Program, error) {
-	program := p.loaded.Load().EdgelbChoose
-	id, err := programID(program)
-	return routing.Program{FD: program.FD(), ID: id}, err
-}
+func (p *Path) Chooser() (routing.Program, error) { return chooserOf(p.loaded.Load()) }
 
 func (p *Path) surveyNow() {
 	p.surveyDue.Store(true)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/edgelb/edgelb/edge/conntrack"
+	"github.com/edgelb/edgelb/edge/dataplane/routing"
 	"github.com/edgelb/edgelb/edge/fastpath/bpf"
 	"github.com/edgelb/edgelb/edge/model"
 )
@@ -38,7 +39,7 @@ func load(store bpf.Store) (*bpf.Loaded, error) {
 		loaded, err = store.Load()
 	}
 	if err == nil {
-		return loaded, nil
+		return loaded, fitsRoutes(loaded)
 	}
 	switch {
 	case !hasConntrackFunctions():
@@ -50,6 +51,23 @@ func load(store bpf.Store) (*bpf.Loaded, error) {
 	}
 	return nil, fmt.Errorf("the program is not in %s, and loading it is not permitted; %w", store,
 		model.Fix("read the log of the container load-fast-path, or run `edgelb load-fast-path` as root"))
+}
+
+func chooserOf(loaded *bpf.Loaded) (routing.Program, error) {
+	id, err := programID(loaded.EdgelbChoose)
+	return routing.Program{FD: loaded.EdgelbChoose.FD(), ID: id}, err
+}
+
+// fitsRoutes closes the programs if the kernel would refuse every Direct route that had one.
+func fitsRoutes(loaded *bpf.Loaded) error {
+	chooser, err := chooserOf(loaded)
+	if err == nil {
+		err = chooser.TryOnRoute()
+	}
+	if err != nil {
+		return errors.Join(err, loaded.Close())
+	}
+	return nil
 }
 
 // loadConntrack has the kernel load the module, as it does at a first request. A failure shows in what follows.

@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
 
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/edge/plan"
@@ -65,6 +67,17 @@ func (p Program) putOn(entry *netlink.Route) {
 	for _, path := range entry.MultiPath {
 		path.Encap = encap
 	}
+}
+
+// TryOnRoute reports whether the kernel would take the program. It asks to change a route that does not exist.
+func (p Program) TryOnRoute() error {
+	const loopback = 1
+	entry := &netlink.Route{Table: SteerTable, Dst: netipx.PrefixIPNet(deviceAddress), LinkIndex: loopback}
+	p.putOn(entry)
+	if err := netlink.RouteChange(entry); !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("put a program on a route: %w; %w", err, model.Fix("use a kernel with CONFIG_LWTUNNEL_BPF"))
+	}
+	return nil
 }
 
 // RemoveChooser takes the fast path's program off the Direct routes, and leaves them forwarding.

@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 MAKEFLAGS += --no-print-directory
 
-LAB_TOOLS  := go ip nft iptables conntrack curl etcd bird vtysh kube-apiserver kubectl helm
+LAB_TOOLS  := go ip nft iptables conntrack ethtool curl etcd bird vtysh kube-apiserver kubectl helm
 TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool prometheus kube-proxy
 SLOW_TOOLS := helm3 haproxy iperf3 containerd runc /usr/lib/cni/bridge kubelet kube-controller-manager kube-scheduler
 
@@ -56,7 +56,7 @@ test: need-root ## Run the linters and the main tests (needs root)
 # The longest package goes first, so that the others use the time that it spends waiting.
 lab-tests:
 	@echo "Running the tests (about ten minutes)"
-	EDGELB_BINARY=$(CURDIR)/bin/edgelb hack/go-test -count 1 -vet off -timeout 18m -skip '$(SLOW_CASES)' $(TESTFLAGS) ./test/e2e \
+	EDGELB_BINARY=$(CURDIR)/bin/edgelb hack/go-test -count 1 -vet off -timeout 18m -skip '$(SLOW_CASES)|$(FAST_PATH_CASES)' $(TESTFLAGS) ./test/e2e \
 		$$(go list ./test/... | grep -v $(SLOW_PACKAGES:%=-e '/%$$'))
 
 # The build uses the time that the labs spend waiting; the tests then run at full priority.

@@ -62,8 +62,8 @@ func TestChaos(t *testing.T) {
 	opened := len(lasting.Check(lab.Patience))
 	start := time.Now()
 	defer func() {
-		t.Logf("%d faults survived in %v; %d of %d connections broken; %d false failovers; replay with: make chaos CHAOS_SEED=%d",
-			survived, time.Since(start).Round(time.Second), broken, opened, mistaken, seed)
+		t.Logf("%d faults survived in %v; %d of %d connections broken; %d false failovers; replay with: make chaos CHAOS_SEED=%d FAST_PATH=%s",
+			survived, time.Since(start).Round(time.Second), broken, opened, mistaken, seed, s.Options.FastPath)
 	}()
 
 	read := map[*lab.Host]int{}
@@ -212,6 +212,22 @@ func (s *failoverScene) chaosFaults() []chaosFault {
 		{"remove the routes of NODE", false, func(t *testing.T, node *lab.Host) func() {
 			removeRoutes(t, node)
 			return nothing
+		}},
+		{"remove the fast path of NODE", true, func(t *testing.T, node *lab.Host) func() {
+			node.RunCleanup(t, "--only-fast-path")
+			return nothing
+		}},
+		{"switch the fast path of NODE", true, func(t *testing.T, node *lab.Host) func() {
+			restartIn := func(mode lab.FastPath) {
+				node.UseFastPath(t, mode)
+				node.Agent.Restart(t)
+			}
+			if s.Options.FastPath == lab.FastPathOff {
+				restartIn(lab.FastPathTC)
+			} else {
+				restartIn(lab.FastPathOff)
+			}
+			return func() { restartIn(s.Options.FastPath) }
 		}},
 		{"kill the operator", false, func(t *testing.T, _ *lab.Host) func() {
 			if !s.Operator.Running() {

@@ -336,7 +336,7 @@ func (s directScene) changeWeights(t *testing.T, name string) *lab.Held {
 // oldKernel hides from an edge's agent first the hash seed's sysctl, if this kernel has one, and then the egress hook.
 func (s directScene) oldKernel(t *testing.T) {
 	s.Pods(t, "old", lab.Placement{"worker1": 1, "worker2": 1})
-	web, edge, root := s.Expose(t, "old", "mode: Direct"), s.Host("edge1"), t.TempDir()
+	web, edge := s.Expose(t, "old", "mode: Direct"), s.Host("edge1")
 	servesWithout := func(lost string) {
 		t.Helper()
 		s.AwaitCondition(t, "EdgeService", "old", "Degraded", metav1.ConditionTrue, lost)
@@ -357,9 +357,7 @@ func (s directScene) oldKernel(t *testing.T) {
 		}
 		// Without a seed the edge would hash just like the router, whose kernel it shares, and see only half the values.
 		s.Router.Sysctl(t, "net.ipv4.fib_multipath_hash_seed=7")
-		edge.Run(t, "sh", "-ec", `cd "$0"; ln -s /proc/sys/net/* .; rm ipv4; mkdir ipv4
-			ln -s /proc/sys/net/ipv4/* ipv4; rm ipv4/fib_multipath_hash_seed`, root)
-		edge.Agent.Args = append(slices.Clone(usual), "--sysctl-root="+root)
+		edge.Agent.Args = append(slices.Clone(usual), "--sysctl-root="+sysctlsWithoutHashSeed(t, edge))
 		restart()
 	}
 	servesWithout("cannot share a multipath hash seed")
@@ -371,4 +369,12 @@ func (s directScene) oldKernel(t *testing.T) {
 		printf '%s\n' "$script" | "$REAL" "$@"`)
 	restart()
 	servesWithout("cannot pin flows")
+}
+
+// sysctlsWithoutHashSeed returns a --sysctl-root like that of a kernel before Linux 6.11.
+func sysctlsWithoutHashSeed(t *testing.T, node *lab.Host) string {
+	root := t.TempDir()
+	node.Run(t, "sh", "-ec", `cd "$0"; ln -s /proc/sys/net/* .; rm ipv4; mkdir ipv4
+		ln -s /proc/sys/net/ipv4/* ipv4; rm ipv4/fib_multipath_hash_seed`, root)
+	return root
 }

@@ -25,6 +25,7 @@ func TestUpgradeOfDenials(t *testing.T) {
 	denying := map[string]lab.Addrs{"by-service": l.Expose(t, "by-service", backends, denial), "by-pool": l.Expose(t, "by-pool", backends, "pool: guarded")}
 	run := func(binary string) {
 		old.Agent.Stop(t)
+		old.RunCleanup(t, "--only-fast-path")
 		old.UseBinary(t, binary)
 		old.Agent.Start(t)
 		old.AwaitAgent(t)

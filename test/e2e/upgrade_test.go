@@ -17,15 +17,26 @@ type version struct{ name, binary, chart string }
 type rolloutStep struct {
 	replace string
 	fail    []string
+	wayBack wayBack
 }
+
+// A wayBack takes the fast path off an edge that returns to the release, which cannot remove it.
+type wayBack int
+
+const (
+	offFirst     wayBack = iota + 1 // this version runs once with --fast-path=off
+	cleanupLater                    // the release runs beside the program, until `cleanup --only-fast-path`
+)
 
 // Between them these meet each pairing of old and new: edge with edge, edge with worker, and operator with agent.
 var (
 	upgradeSteps = []rolloutStep{
-		{replace: "edge1"}, {"worker1", []string{"edge1", "edge2"}}, {replace: "operator"}, {"edge2", []string{"edge1"}}, {replace: "worker2"},
+		{replace: "edge1"}, {replace: "worker1", fail: []string{"edge1", "edge2"}}, {replace: "operator"},
+		{replace: "edge2", fail: []string{"edge1"}}, {replace: "worker2"},
 	}
 	rollbackSteps = []rolloutStep{
-		{replace: "operator"}, {"edge2", []string{"edge1", "edge2"}}, {"edge1", []string{"edge2"}}, {replace: "worker1"}, {replace: "worker2"},
+		{replace: "operator"}, {"edge2", []string{"edge1", "edge2"}, offFirst}, {"edge1", []string{"edge2"}, cleanupLater},
+		{replace: "worker1"}, {replace: "worker2"},
 	}
 )
 
@@ -65,6 +76,12 @@ func (s *upgradeScene) rollOut(t *testing.T, to version, steps []rolloutStep) {
 			process = s.Host(step.replace).Agent
 		}
 		judge := s.keepConnecting(t)
+		if step.wayBack != 0 {
+			s.Host(step.replace).AwaitFastPath(t, s.Options.FastPath)
+		}
+		if step.wayBack == offFirst {
+			s.Host(step.replace).SwitchFastPath(t, lab.FastPathOff)
+		}
 		process.Stop(t)
 		s.load().NoneBroken(t)
 		if process == s.Operator {
@@ -79,6 +96,12 @@ func (s *upgradeScene) rollOut(t *testing.T, to version, steps []rolloutStep) {
 			s.Host(step.replace).AwaitAgent(t)
 		}
 		s.awaitRoutes(t, s.Edges()...)
+		if step.wayBack == cleanupLater {
+			s.removeForgottenFastPath(t, s.Host(step.replace))
+		}
+		if step.wayBack != 0 {
+			noProgramsOn(t, s.Host(step.replace))
+		}
 		judge()
 		s.check(t)
 		for _, edge := range step.fail {
@@ -87,4 +110,12 @@ func (s *upgradeScene) rollOut(t *testing.T, to version, steps []rolloutStep) {
 			s.check(t)
 		}
 	}
+}
+
+func (s *upgradeScene) removeForgottenFastPath(t *testing.T, edge *lab.Host) {
+	if programsOn(t, edge) == "" && s.Options.FastPath != lab.FastPathOff {
+		t.Errorf("%s has no program left to remove", edge)
+	}
+	s.check(t)
+	edge.RunCleanup(t, "--only-fast-path")
 }

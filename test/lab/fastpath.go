@@ -2,6 +2,7 @@ package lab
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -114,7 +115,9 @@ func (h *Host) AwaitFastPathStatus(t T, hook FastPath, reason v1alpha1.FastPathR
 	var node v1alpha1.EdgeNode
 	Eventually(t, fmt.Sprintf("the fast path of %s is %s (%s)", h, hook, reason), func() error {
 		node = v1alpha1.EdgeNode{}
-		h.lab.Get(t, h.Name, &node)
+		if err := h.lab.Kube.Get(context.Background(), key(h.Name), &node); err != nil {
+			return err
+		}
 		if status := node.Status.FastPath; status == nil || status.Hook != string(hook) || status.Reason != reason {
 			return fmt.Errorf("its status is %+v", status)
 		}

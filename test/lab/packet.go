@@ -31,6 +31,7 @@ type Packet struct {
 	Seq, Ack uint32
 
 	Outgoing bool // captured on its way out
+	Length   int  // of a captured packet, with the IP header
 }
 
 // Bytes returns the packet with its headers and checksums.
@@ -125,11 +126,13 @@ func parsePacket(b []byte) (p Packet, ok bool) {
 	switch {
 	case len(b) >= 20 && b[0]>>4 == 4 && len(b) >= int(b[0]&0xf)*4:
 		p.Protocol, addresses, p.Payload = b[9], b[12:20], b[int(b[0]&0xf)*4:]
+		p.Length = int(be.Uint16(b[2:]))
 		if be.Uint16(b[6:])&0x1fff != 0 {
 			p.Protocol = unix.IPPROTO_FRAGMENT
 		}
 	case len(b) >= 40 && b[0]>>4 == 6:
 		p.Protocol, addresses, p.Payload = b[6], b[8:40], b[40:]
+		p.Length = 40 + int(be.Uint16(b[4:]))
 	default:
 		return p, false
 	}

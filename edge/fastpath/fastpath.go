@@ -87,7 +87,7 @@ func New(config Config) (*Path, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a routing socket: %w", err)
 	}
-	p := &Path{Config: config, loop: cadence.NewLoop(), attacher: attacher{kernel: kernel, ids: map[*ebpf.Program]uint32{}}}
+	p := &Path{Config: config, loop: cadence.NewLoop(), attacher: attacher{kernel: kernel, store: bpf.Store(config.Root), ids: map[*ebpf.Program]uint32{}}}
 	p.services.pinned, p.services.removed = p.rulesPin, p.forgetCounters
 	p.status.Store(&Status{Hook: Off})
 	if p.Mode != Off {

@@ -13,8 +13,7 @@ import (
 	"github.com/edgelb/edgelb/edge/model"
 )
 
-// Programs are attached over netlink, not by BPF links. So they outlive the agent
-// with no pin, work alike on every kernel, and need only CAP_NET_ADMIN to remove.
+// What is attached over netlink outlives the agent with no pin, and needs only CAP_NET_ADMIN to remove.
 const (
 	filterName = "edgelb"
 	// filterPriority follows the low numbers that other programs ask for, and precedes those that the kernel picks.
@@ -49,8 +48,10 @@ func pointOf(filter *netlink.BpfFilter) hookPoint {
 
 // attacher keeps devices' hooks as they should be.
 type attacher struct {
-	kernel *netlink.Handle
-	ids    map[*ebpf.Program]uint32
+	kernel   *netlink.Handle
+	store    bpf.Store
+	lacksTCX bool
+	ids      map[*ebpf.Program]uint32
 	// note is the program in the filter that notes an XDP program's id.
 	note *ebpf.Program
 }
@@ -93,6 +94,10 @@ func (a *attacher) filters(device netlink.Link) (own []*netlink.BpfFilter, other
 
 // sync replaces a program in one step, and adds before it removes.
 func (a *attacher) sync(device netlink.Link, wanted hooks) error {
+	wanted, err := a.placeLinks(device, wanted)
+	if err != nil {
+		return err
+	}
 	own, others, err := a.filters(device)
 	if err != nil {
 		return err
@@ -187,7 +192,7 @@ func attachXDP(device netlink.Link, fd int, first bool) error {
 	return nil
 }
 
-// detachOthers removes edgelb's programs from every device but those kept.
+// detachOthers follows sync, and removes the rest of edgelb's programs.
 func (a *attacher) detachOthers(keep map[int]hooks) error {
 	qdiscs, err := a.kernel.QdiscList(nil)
 	if err != nil {
@@ -200,10 +205,11 @@ func (a *attacher) detachOthers(keep map[int]hooks) error {
 			}
 		}
 	}
-	return err
+	return errors.Join(err, a.removeOtherLinks(keep))
 }
 
 // Cleanup removes the programs from the devices, and their pins.
 func Cleanup(root string) error {
-	return errors.Join((&attacher{kernel: new(netlink.Handle)}).detachOthers(nil), bpf.Store(root).Clear())
+	a := attacher{kernel: new(netlink.Handle), store: bpf.Store(root)}
+	return errors.Join(a.detachOthers(nil), detachStrayLinks(), a.store.Clear())
 }

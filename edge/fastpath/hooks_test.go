@@ -2,10 +2,13 @@ package fastpath
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"slices"
 	"testing"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -23,64 +26,102 @@ func mustLoad(t *testing.T, store bpf.Store) *bpf.Loaded {
 	return loaded
 }
 
+func newStore(t *testing.T) bpf.Store {
+	folder := t.TempDir()
+	if err := unix.Mount("bpf", folder, "bpf", 0, ""); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = unix.Unmount(folder, unix.MNT_DETACH) })
+	return bpf.Store(folder)
+}
+
 // Each agent of a series replaces the last one's program, and the clean-up leaves the device as it was.
 func TestHooksAreLeftAsFound(t *testing.T) {
 	t.Parallel()
 	old, next := mustLoad(t, ""), mustLoad(t, "")
 	const foreign = "filter add dev eth0 ingress priority 1 u32 match u8 0 0\n"
-	for name, before := range map[string]string{
-		"no qdisc": "", "an empty qdisc": "qdisc add dev eth0 clsact\n",
-		"another's filter": "qdisc add dev eth0 clsact\n" + foreign, "an ingress qdisc": "qdisc add dev eth0 ingress\n" + foreign,
+	for _, test := range []struct {
+		name, before string
+		// The clean-up may be given another store than the agents.
+		store, cleaned bool
+	}{
+		{name: "no qdisc"},
+		{name: "an empty qdisc", before: "qdisc add dev eth0 clsact\n"},
+		{name: "another's filter", before: "qdisc add dev eth0 clsact\n" + foreign},
+		{name: "an ingress qdisc", before: "qdisc add dev eth0 ingress\n" + foreign},
+		{name: "links", store: true, cleaned: true},
+		{name: "links that are pinned elsewhere", store: true},
 	} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(test.name, func(t *testing.T) {
+			var store, cleaned bpf.Store
+			if test.store {
+				store = newStore(t)
+			}
+			if test.cleaned {
+				cleaned = store
+			}
 			space := netspace.New(t)
 			netspace.Link(t, "eth0", space, netspace.New(t))
-			space.Run(t, before, "tc", "-batch", "-")
+			space.Run(t, test.before, "tc", "-batch", "-")
 			state := func() string {
-				return space.Run(t, "", "sh", "-c", "tc qdisc show dev eth0; tc filter show dev eth0 ingress; ip link show eth0 | grep -c xdp || true")
+				return space.Run(t, "", "sh", "-c", "tc qdisc show dev eth0; tc filter show dev eth0 ingress")
 			}
 			found := state()
-			for i, wanted := range []hooks{{ingress: old.EdgelbTc}, {ingress: next.EdgelbTc}, {driver: old.EdgelbXdp}, {driver: next.EdgelbXdp}, {ingress: next.EdgelbTc}, {driver: next.EdgelbXdp}} {
-				if err := space.Do(func() error { return syncAndCheck(wanted, next.EdgelbLearn) }); err != nil {
+			for i, wanted := range []hooks{{ingress: old.EdgelbTc}, {ingress: next.EdgelbTc}, {driver: old.EdgelbXdp}, {driver: next.EdgelbXdp}, {ingress: next.EdgelbTc}} {
+				a := &attacher{kernel: new(netlink.Handle), store: store, ids: map[*ebpf.Program]uint32{}, note: next.EdgelbLearn}
+				if err := space.Do(func() error { return errors.Join(a.syncEth0(wanted), hasOnly(wanted)) }); err != nil {
 					t.Fatalf("agent %d: %v\n%s", i, err, state())
 				}
 			}
-			if err := space.Do(func() error { return Cleanup("") }); err != nil || state() != found {
+			if err := space.Do(func() error { return errors.Join(Cleanup(string(cleaned)), hasOnly(nil)) }); err != nil || state() != found {
 				t.Errorf("the clean-up gave %v, and left\n%swant\n%s", err, state(), found)
 			}
 		})
 	}
 }
 
-func syncAndCheck(wanted hooks, note *ebpf.Program) error {
-	a := attacher{kernel: new(netlink.Handle), ids: map[*ebpf.Program]uint32{}, note: note}
+func (a *attacher) syncEth0(wanted hooks) error {
 	device, err := netlink.LinkByName("eth0")
-	if err == nil {
-		err = a.sync(device, wanted)
-	}
-	if err == nil {
-		device, err = netlink.LinkByName("eth0")
-	}
 	if err != nil {
 		return err
 	}
-	own, _, err := a.filters(device)
-	if len(own) != 1 || xdpID(device) != a.ids[wanted[driver]] || wanted[ingress] != nil && uint32(own[0].Id) != a.ids[wanted[ingress]] {
-		return errors.Join(errors.New("the device has other programs than those wanted"), err)
+	return errors.Join(a.sync(device, wanted), a.detachOthers(map[int]hooks{device.Attrs().Index: wanted}))
+}
+
+// hasOnly compares the programs that eth0's packets meet with the one that is wanted, if any.
+func hasOnly(wanted hooks) error {
+	device, err := netlink.LinkByName("eth0")
+	if err != nil {
+		return err
+	}
+	got, want := []uint32{xdpID(device)}, []uint32{}
+	filters, _, err := (&attacher{kernel: new(netlink.Handle)}).filters(device)
+	for _, filter := range filters {
+		if pointOf(filter) != driver {
+			got = append(got, uint32(filter.Id))
+		}
+	}
+	if links, err := link.QueryPrograms(link.QueryOptions{Target: device.Attrs().Index, Attach: ebpf.AttachTCXIngress}); err == nil { // Linux 6.6
+		for _, attached := range links.Programs {
+			got = append(got, uint32(attached.ID))
+		}
+	}
+	for _, program := range wanted {
+		id, _ := programID(program)
+		want = append(want, id)
+	}
+	if got = slices.DeleteFunc(got, func(id uint32) bool { return id == 0 }); !slices.Equal(got, want) {
+		return fmt.Errorf("the device has the programs %v, want %v", got, want)
 	}
 	return err
 }
 
 func TestNewProgramsKeepTheCounters(t *testing.T) {
 	t.Parallel()
-	store := bpf.Store(t.TempDir())
-	if err := Preload(string(store)); err == nil {
+	if err := Preload(t.TempDir()); err == nil {
 		t.Error("programs were pinned in a plain directory")
 	}
-	if err := unix.Mount("bpf", string(store), "bpf", 0, ""); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = unix.Unmount(string(store), unix.MNT_DETACH) })
+	store := newStore(t)
 	key, counts := bpf.Destination{Port: 1}, []bpf.Counters{{PacketsIn: 7}}
 	if err := mustLoad(t, store).Counters.Put(&key, counts); err != nil {
 		t.Fatal(err)

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// pinCopyLife is PIN_COPY_NS in programs.c.
-	pinCopyLife = 30 * time.Second
+	// pinWindow is the time for whose new copies the map should have room. One that is evicted and missed is made again, and counts again.
+	pinWindow = 30 * time.Second
 	// The kernel allocates all of the map at once, about 130 bytes a flow, so it starts small.
 	fewestPins, mostPins = 1 << 15, 1 << 20
 )
@@ -32,9 +32,9 @@ type pinCopies struct {
 	since      time.Time
 }
 
-// fit gives the program a map with room for the flows of the last pinCopyLife, or none if it has no Direct service.
+// fit gives the program a map with room for the flows of the last pinWindow, or none if it has no Direct service.
 func (c *pinCopies) fit(outer *ebpf.Map, wanted bool, made uint64, now time.Time) (err error) {
-	if now.Sub(c.since) > pinCopyLife || !c.adopted {
+	if now.Sub(c.since) > pinWindow || !c.adopted {
 		c.madeBefore, c.since = made, now
 	}
 	old, next := c.kernel, c.kernel

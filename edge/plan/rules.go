@@ -61,7 +61,8 @@ type Host struct {
 	MasqueradeAll bool
 	// PinFlows keeps ECMP flows on their node. It needs EgressHook.
 	PinFlows, EgressHook bool
-	// ConsistentHash says that an ECMP packet comes to that hook with its node chosen by the exact weights.
+	// ConsistentHash says that an ECMP packet comes to that hook with its node chosen
+	// by the exact weights, and that the fast path keeps most such packets from it.
 	ConsistentHash bool
 	// Unused are ranges routed to this node, in which a packet that no
 	// frontend takes is dropped so that it cannot loop. They do not overlap.

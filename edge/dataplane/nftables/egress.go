@@ -25,8 +25,9 @@ var (
 )
 
 const (
-	// learnedPinTimeout is two minutes, and the 30 s for which the fast path may keep a flow's packets from the rules.
-	learnedPinTimeout  = "2m30s"
+	learnedPinTimeout = "2m"
+	// copiedPinTimeout adds the two minutes for which the fast path may keep a flow's packets from the rules.
+	copiedPinTimeout   = "4m"
 	fragmentPinTimeout = "1s"
 )
 
@@ -135,7 +136,9 @@ func (b *base) addPinning() {
 		return
 	}
 	// Without pins, later fragments and ICMP errors could only follow the route.
+	timeout := copiedPinTimeout
 	if !b.host.ConsistentHash {
+		timeout = learnedPinTimeout
 		b.lookUp(&choose, b.exactShares, b.destination+" vmap @%s")
 	}
 	b.sets = append(b.sets, learnedPins, reportedPins, fragmentPins, b.liveNodes)
@@ -144,7 +147,7 @@ func (b *base) addPinning() {
 	follow := func(key string, pins *setSpec) string {
 		return fmt.Sprintf("ether daddr set %s map @%s", key, pins.name)
 	}
-	renew := fmt.Sprintf("update @%s { %s timeout %s : ether daddr }", learnedPins.name, flow, learnedPinTimeout)
+	renew := fmt.Sprintf("update @%s { %s timeout %s : ether daddr }", learnedPins.name, flow, timeout)
 	b.chain(name("choose"), append(choose, renew))
 	b.chain(name("repin"), rules{
 		fmt.Sprintf("delete @%s { %s : ether daddr }", learnedPins.name, flow),

@@ -31,7 +31,7 @@ func assign(c *ebpf.Collection) (*Loaded, error) {
 	return &l, c.Assign(&l)
 }
 
-// Store is a mount of the BPF file system. In it, edgelb/DIGEST has one build's programs and maps.
+// Store is a mount of the BPF file system. In it, edgelb/DIGEST has one build's programs and maps, and edgelb/links what is attached.
 type Store string
 
 // Usable reports whether anything can be pinned there.
@@ -41,6 +41,9 @@ func (s Store) Usable() bool {
 }
 
 func (s Store) folder() string { return filepath.Join(string(s), "edgelb") }
+
+// Links is the folder for pinned links.
+func (s Store) Links() string { return filepath.Join(s.folder(), "links") }
 
 func (s Store) current() string {
 	digest := sha256.Sum256(_ProgramsBytes)
@@ -111,7 +114,15 @@ func (s Store) Load() (*Loaded, error) {
 // pin ends with a rename, so Open finds all or nothing.
 func (s Store) pin(c *ebpf.Collection) error {
 	partial := filepath.Join(s.folder(), "partial")
-	err := errors.Join(s.Clear(), os.MkdirAll(filepath.Join(partial, "maps"), 0o700), os.MkdirAll(filepath.Join(partial, "programs"), 0o700))
+	var err error
+	// The earlier programs stay attached, and so keep their maps, until the agent replaces them.
+	earlier, _ := filepath.Glob(filepath.Join(s.folder(), "*"))
+	for _, path := range earlier {
+		if path != s.Links() {
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+	}
+	err = errors.Join(err, os.MkdirAll(filepath.Join(partial, "maps"), 0o700), os.MkdirAll(filepath.Join(partial, "programs"), 0o700))
 	for name, m := range c.Maps {
 		if filepath.Ext(name) == "" { // constants need no pin
 			err = errors.Join(err, m.Pin(filepath.Join(partial, "maps", name)))

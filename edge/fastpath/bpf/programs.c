@@ -9,7 +9,7 @@
 char licence[] SECTION("license") = "Dual BSD/GPL";
 
 // A copy of a pin lasts this long. The flow's next packet then crosses the rules, which renews the pin itself.
-#define PIN_COPY_NS (30 * 1000000000ULL)
+#define PIN_COPY_NS (120 * 1000000000ULL)
 
 // TC_ACT_UNSPEC lets the next filter have the packet.
 INLINE int tc_verdict(outcome result)

@@ -57,7 +57,7 @@ var scales = map[string]scale{
 		sizes: []int{1000, 5000, 10000}, mainSize: 5000, repeats: 3, rounds: 7, changes: 7, handshakes: 5000, wideEndpoints: 5000, edgeServices: 1000,
 		sample: 300 * time.Millisecond, churn: time.Minute, idle: 15 * time.Second, calm: 5 * time.Second, budgetPercent: 100,
 		// The whole machine's nf_conntrack_max, often 262,144, bounds the DNAT flows.
-		flows: 1000, turns: 15, crowd: crowd{services: 10_000, dnatFlows: 200_000, directFlows: 1_000_000, sustained: time.Minute},
+		flows: 1000, turns: 15, crowd: crowd{services: 10_000, dnatFlows: 200_000, directFlows: 1_000_000, sustained: 2 * time.Minute},
 	},
 }
 

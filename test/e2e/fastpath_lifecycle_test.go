@@ -70,7 +70,7 @@ func TestFastPathLifecycle(t *testing.T) {
 			if hook == lab.FastPathXDP {
 				edge.IP(t, "link set eth0 xdpdrv off")
 			} else {
-				edge.Run(t, "tc", "qdisc", "delete", "dev", "eth0", "clsact")
+				edge.Run(t, "rm", "-r", edge.BPFRoot()+"/edgelb/links")
 			}
 		})
 		step("cleanup removes it alone"+at, func(t *testing.T) {
@@ -107,7 +107,7 @@ func TestFastPathCleanup(t *testing.T) {
 			l.Client.Get(l.Expose(t, "web", "mode: Direct").Port(80), 8).AllAnswered(t)
 			lab.Eventually(t, "there is something to remove", func() (err error) {
 				programs := programsOn(t, edge)
-				for _, part := range []string{"clsact", "handle 0xed6e", "proto 238", edge.BPFRoot() + "/edgelb/"} {
+				for _, part := range []string{"edgelb_" + string(hook), "edgelb_learn", "proto 238", edge.BPFRoot() + "/edgelb/"} {
 					if !strings.Contains(programs, part) {
 						err = errors.Join(err, fmt.Errorf("no %q in:\n%s", part, programs))
 					}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,12 @@ func TestFastPathNeighbours(t *testing.T) {
 	s := startFastPathScene(t, lab.Options{Nodes: oneEdge, FastPath: lab.FastPathOff})
 	edge := s.Host("edge1")
 	edge.Serve(t, guardedPort)
+	t.Run("an older program at tcx", func(t *testing.T) { s.sharesTC(t, s.guardAtTCX, true) })
+	t.Run("a newer program at tcx", func(t *testing.T) { s.sharesTC(t, s.guardAtTCX, false) })
+	t.Run("a filter behind tcx", func(t *testing.T) { s.sharesTC(t, s.guardByFilter("priority 1"), true) })
+
+	// With nowhere to pin a link, as with no tcx, the program is a filter too.
+	edge.Agent.Args = append(edge.Agent.Args, "--bpf-root="+t.TempDir())
 	for _, row := range []struct {
 		name, place string
 		first       bool
@@ -37,14 +44,48 @@ func TestFastPathNeighbours(t *testing.T) {
 		{"an older filter at the same priority", "priority 84", true},
 		{"a newer filter at the same priority", "priority 84", false},
 	} {
-		t.Run(row.name, func(t *testing.T) { s.sharesTC(t, row.place, row.first) })
+		t.Run(row.name, func(t *testing.T) { s.sharesTC(t, s.guardByFilter(row.place), row.first) })
 	}
 	for name, flags := range map[string]int{"driver": unix.XDP_FLAGS_DRV_MODE, "generic": unix.XDP_FLAGS_SKB_MODE} {
 		t.Run("an XDP program in "+name+" mode", func(t *testing.T) { s.leavesForeignXDP(t, flags) })
 	}
 }
 
-func (s *fastPathScene) sharesTC(t *testing.T, place string, first bool) {
+func (s *fastPathScene) guardByFilter(place string) func(*testing.T) {
+	return func(t *testing.T) {
+		edge := s.Host("edge1")
+		edge.Feed(t, fmt.Sprintf("qdisc replace dev eth0 clsact\nfilter add dev eth0 ingress %s bpf da bytecode %q\n", place, guardFilter), "tc", "-batch", "-")
+		t.Cleanup(func() { edge.Run(t, "tc", "qdisc", "delete", "dev", "eth0", "clsact") })
+	}
+}
+
+// guardAtTCX drops what has guardedPort where an IPv4 packet has its destination port.
+func (s *fastPathScene) guardAtTCX(t *testing.T) {
+	const next, drop = -1, 2
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: "foreign", Type: ebpf.SchedCLS, Instructions: asm.Instructions{
+		asm.Mov.Reg(asm.R6, asm.R1), asm.LoadAbs(36, asm.Half), asm.JEq.Imm(asm.R0, guardedPort, "drop"),
+		asm.Mov.Imm(asm.R0, next), asm.Return(), asm.Mov.Imm(asm.R0, drop).WithSymbol("drop"), asm.Return(),
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer program.Close()
+	if err := s.Host("edge1").Do(func() error {
+		device, err := netlink.LinkByName("eth0")
+		if err != nil {
+			return err
+		}
+		attached, err := link.AttachTCX(link.TCXOptions{Interface: device.Attrs().Index, Attach: ebpf.AttachTCXIngress, Program: program})
+		if err == nil {
+			t.Cleanup(func() { _ = attached.Close() })
+		}
+		return err
+	}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s *fastPathScene) sharesTC(t *testing.T, guard func(*testing.T), first bool) {
 	edge := s.Host("edge1")
 	s.Client.Ask(edge.Port(guardedPort), 1).AllAnswered(t) // the control
 	guards := func() {
@@ -54,8 +95,7 @@ func (s *fastPathScene) sharesTC(t *testing.T, place string, first bool) {
 	if !first {
 		s.switchTo(t, lab.FastPathTC)
 	}
-	edge.Feed(t, fmt.Sprintf("qdisc replace dev eth0 clsact\nfilter add dev eth0 ingress %s bpf da bytecode %q\n", place, guardFilter), "tc", "-batch", "-")
-	defer edge.Run(t, "tc", "qdisc", "delete", "dev", "eth0", "clsact")
+	guard(t)
 	if first {
 		s.switchTo(t, lab.FastPathTC)
 	}
@@ -64,7 +104,7 @@ func (s *fastPathScene) sharesTC(t *testing.T, place string, first bool) {
 	guards()
 	s.switchTo(t, lab.FastPathOff)
 	guards()
-	if programs := programsOn(t, edge); strings.Contains(programs, "0xed6e") {
+	if programs := programsOn(t, edge); strings.Contains(programs, "edgelb_") {
 		t.Errorf("the edge still has:\n%s", programs)
 	}
 }

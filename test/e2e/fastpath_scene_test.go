@@ -128,12 +128,12 @@ func (s *fastPathScene) counts(t *testing.T) lab.FastPathCounts {
 	return lab.FastPathCountsOf(t, s.Edges()...)
 }
 
-// programsOn lists what the fast path may have put on a node: filters, their qdiscs, XDP, routes' programs and pins.
+// programsOn lists what the fast path may have put on a node: links, filters, their qdiscs, XDP, routes' programs and pins.
 // Some kernels put debug files in every BPF file system.
 func programsOn(t *testing.T, node *lab.Host) string {
 	t.Helper()
-	return node.Run(t, "sh", "-c", `for device in $(ls /sys/class/net); do tc filter show dev $device ingress; tc filter show dev $device egress; done
-tc qdisc show | grep clsact; ip -oneline link | grep xdp
+	return node.TCXPrograms(t) + node.Run(t, "sh", "-c", `for device in $(ls /sys/class/net); do tc filter show dev $device ingress; tc filter show dev $device egress; done
+tc qdisc show | grep clsact; ip -details -oneline link | grep prog/xdp
 for family in -4 -6; do ip $family route show table all | grep -E 'encap +bpf|proto 238'; done
 find "$0" -mindepth 1 ! -name '*.debug'`, node.BPFRoot())
 }

@@ -34,20 +34,20 @@ func (r *release) awaitFastPath(t *testing.T, hook string, reason v1alpha1.FastP
 	}
 }
 
-// fastPathTraces returns the node's tc filters and pins.
-func fastPathTraces(t *testing.T, node *lab.Host) (filters string, pins []os.DirEntry) {
+// fastPathTraces returns the node's tc programs and pins.
+func fastPathTraces(t *testing.T, node *lab.Host) (programs string, pins []os.DirEntry) {
 	t.Helper()
 	pins, err := os.ReadDir(node.BPFRoot() + "/edgelb")
 	if !os.IsNotExist(err) {
 		must(t, err)
 	}
-	return node.Run(t, "tc", "filter", "show", "dev", "eth0", "ingress"), pins
+	return node.TCXPrograms(t) + node.Run(t, "tc", "filter", "show", "dev", "eth0", "ingress"), pins
 }
 
 func hasNoFastPath(t *testing.T, node *lab.Host) {
 	t.Helper()
-	if filters, pins := fastPathTraces(t, node); filters != "" || len(pins) > 0 {
-		t.Errorf("%s still has the filters %q and the pins %v", node, filters, pins)
+	if programs, pins := fastPathTraces(t, node); programs != "" || len(pins) > 0 {
+		t.Errorf("%s still has the programs %q and the pins %v", node, programs, pins)
 	}
 }
 
@@ -76,8 +76,8 @@ func (r *release) takeTheFastPath(t *testing.T) {
 	r.awaitFastPath(t, "tc", v1alpha1.FastPathAttached, r.Edges()...)
 	r.awaitFastPath(t, "off", v1alpha1.FastPathNotAnEdge, r.Workers()...)
 	for _, edge := range r.Edges() {
-		if filters, pins := fastPathTraces(t, edge); !strings.Contains(filters, "edgelb") || len(pins) == 0 {
-			t.Errorf("%s has the filters %q and the pins %v", edge, filters, pins)
+		if programs, pins := fastPathTraces(t, edge); !strings.Contains(programs, "edgelb") || len(pins) == 0 {
+			t.Errorf("%s has the programs %q and the pins %v", edge, programs, pins)
 		}
 	}
 	const requests = 500

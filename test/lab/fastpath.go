@@ -5,11 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/cilium/ebpf"
+	bpflink "github.com/cilium/ebpf/link"
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 )
@@ -130,6 +134,30 @@ func (h *Host) AwaitFastPathStatus(t T, hook FastPath, reason v1alpha1.FastPathR
 		return nil
 	})
 	return *node.Status.FastPath
+}
+
+// TCXPrograms lists the programs at the host's tcx hooks, in their order, as lines such as "tcx eth0 edgelb_tc". Before Linux 6.6 there are none.
+func (h *Host) TCXPrograms(t T) (lines string) {
+	t.Helper()
+	must(t, h.Do(func() error {
+		devices, err := net.Interfaces()
+		for _, device := range devices {
+			for _, hook := range []ebpf.AttachType{ebpf.AttachTCXIngress, ebpf.AttachTCXEgress} {
+				found, queryErr := bpflink.QueryPrograms(bpflink.QueryOptions{Target: device.Index, Attach: hook})
+				for i := 0; queryErr == nil && i < len(found.Programs); i++ {
+					if program, err := ebpf.NewProgramFromID(found.Programs[i].ID); err == nil { // or it has just gone
+						info, err := program.Info()
+						if err := errors.Join(err, program.Close()); err != nil {
+							return err
+						}
+						lines += fmt.Sprintf("tcx %s %s\n", device.Name, info.Name)
+					}
+				}
+			}
+		}
+		return err
+	}))
+	return lines
 }
 
 // FastPathCounts are the packets that the program has seen, by outcome.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
 
@@ -44,7 +45,7 @@ func load(store bpf.Store) (*bpf.Loaded, error) {
 	switch {
 	case !hasConntrackFunctions():
 		return nil, fmt.Errorf("the kernel does not let eBPF programs read conntrack; %w", model.Fix("use Linux 6.1 or later, built with BTF"))
-	case !errors.Is(err, unix.EPERM):
+	case !isForbidden(err):
 		return nil, fmt.Errorf("the kernel refused the program: %w", err)
 	case !store.Usable():
 		return nil, fmt.Errorf("loading the program is not permitted, and %w", notAStore(store))
@@ -68,6 +69,18 @@ func fitsRoutes(loaded *bpf.Loaded) error {
 		return errors.Join(err, loaded.Close())
 	}
 	return nil
+}
+
+// isForbidden also knows a loader that may not read the modules' BTF, to which conntrack's functions seem to be missing.
+func isForbidden(err error) bool {
+	if errors.Is(err, ebpf.ErrNotSupported) {
+		var modules btf.HandleIterator
+		if modules.Next() {
+			_ = modules.Handle.Close()
+		}
+		err = modules.Err()
+	}
+	return errors.Is(err, unix.EPERM)
 }
 
 // loadConntrack has the kernel load the module, as it does at a first request. A failure shows in what follows.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -358,9 +359,19 @@ func (s directScene) oldKernel(t *testing.T) {
 		// Without a seed the edge would hash just like the router, whose kernel it shares, and see only half the values.
 		s.Router.Sysctl(t, "net.ipv4.fib_multipath_hash_seed=7")
 		edge.Agent.Args = append(slices.Clone(usual), "--sysctl-root="+sysctlsWithoutHashSeed(t, edge))
-		restart()
 	}
+	edge.UseFastPath(t, lab.FastPathOff) // The program needs no seed.
+	restart()
 	servesWithout("cannot share a multipath hash seed")
+
+	edge.SwitchFastPath(t, lab.FastPathTC)
+	s.Host("edge2").SwitchFastPath(t, lab.FastPathTC)
+	lab.Eventually(t, "the fast path ends the warning", func() error {
+		if degraded, err := s.Condition("EdgeService", "old", "Degraded"); err == nil && strings.Contains(degraded.Message, "hash seed") {
+			return errors.New(degraded.Message)
+		}
+		return nil
+	})
 
 	edge.Agent.Args = usual
 	edge.Agent.Wrap(t, "nft", `case " $* " in *" -f "*) ;; *) exec "$REAL" "$@";; esac

@@ -25,10 +25,15 @@ var (
 
 // TestTraffic has a worker on each back end throughout, and the edges first on one and then on the other.
 func TestTraffic(t *testing.T) {
-	s := scene{lab.Start(t, lab.Options{NoPeers: true, Dataplanes: map[string]string{"worker2": lab.IPTables}})}
+	s := scene{lab.Start(t, lab.Options{NoPeers: true, NoAgents: true, FastPath: lab.FastPathAuto, Dataplanes: map[string]string{"worker2": lab.IPTables}})}
+	s.startConfined(t)
 	s.PeerWithBFD(t)
 	runSteps(t,
-		step{"failover on nftables", func(t *testing.T) { s.failsOver(t, dnat, direct, synProxy) }},
+		step{"an agent that cannot load the fast path says so", s.asksForTheLoader},
+		step{"failover on the rules alone", func(t *testing.T) { s.failsOver(t, s.lacksOnlyTheSeed, dnat, direct, synProxy) }},
+		step{"the fast path attaches", s.loadFastPath},
+		step{"the fast path takes open flows", func(t *testing.T) { s.takesTheFastPath(t, dnat, direct) }},
+		step{"failover on the fast path", func(t *testing.T) { s.failsOver(t, s.hasNoCaveat, dnat, direct) }},
 		step{"forwarding on nftables", func(t *testing.T) { s.forwards(t, dnat, direct, masquerade) }},
 		step{"without replication connections break", func(t *testing.T) {
 			restart(t, s.Edges(), "--replication=false")
@@ -38,7 +43,7 @@ func TestTraffic(t *testing.T) {
 			restart(t, s.Edges(), "--replication=true", "--dataplane=iptables")
 			s.forwards(t, dnat, masquerade)
 		}},
-		step{"failover on iptables", func(t *testing.T) { s.failsOver(t, dnat, synProxy) }},
+		step{"failover on iptables", func(t *testing.T) { s.failsOver(t, nil, dnat, synProxy) }},
 	)
 }
 
@@ -154,7 +159,8 @@ func (s scene) loseEdge(t *testing.T, services []heldService, meanwhile func(hel
 	}
 }
 
-func (s scene) failsOver(t *testing.T, modes ...mode) {
+// failsOver calls judgeDirect if a service has that mode.
+func (s scene) failsOver(t *testing.T, judgeDirect func(*testing.T), modes ...mode) {
 	services := s.hold(t, modes...)
 	for _, service := range services {
 		lab.Eventually(t, "edge2 knows the flows to "+service.name, func() error {
@@ -164,7 +170,7 @@ func (s scene) failsOver(t *testing.T, modes ...mode) {
 			return nil
 		})
 		if service.mode == direct {
-			s.lacksOnlyTheSeed(t)
+			judgeDirect(t)
 		}
 	}
 	whole := func(service heldService) {

@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
 LAB_TOOLS  := go ip nft iptables conntrack ethtool curl etcd bird vtysh kube-apiserver kubectl helm
-TEST_TOOLS := $(LAB_TOOLS) gcc golangci-lint promtool prometheus kube-proxy
+TEST_TOOLS := $(LAB_TOOLS) gcc clang-14 llvm-strip-14 golangci-lint promtool prometheus kube-proxy
 SLOW_TOOLS := helm3 haproxy iperf3 containerd runc /usr/lib/cni/bridge kubelet kube-controller-manager kube-scheduler
 
 # These would take `make test` past 20 minutes on two slow cores.
@@ -61,7 +61,7 @@ lab-tests:
 
 # The build uses the time that the labs spend waiting; the tests then run at full priority.
 unit-tests: need-root ## Run the unit tests; those of edge and controllers with the race detector (needs root)
-	@hack/install-tools go gcc
+	@hack/install-tools go gcc ethtool
 	hack/go-test -count 1 -vet off -timeout 18m -run '$(SERIAL_CASES)' $(SERIAL_PACKAGES)
 	@nice -n 19 $(ROOMY) CGO_ENABLED=1 go list $(RACE_FLAGS) -export -test $(RACE_PACKAGES) >/dev/null
 	CGO_ENABLED=1 hack/go-test $(RACE_FLAGS) -count 1 -vet off -timeout 18m -p 3 -parallel 6 -skip '$(SERIAL_CASES)' $(RACE_PACKAGES)

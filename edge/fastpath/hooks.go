@@ -152,9 +152,10 @@ func (a *attacher) place(device netlink.Link, own []*netlink.BpfFilter, point ho
 	if madeQdisc {
 		filter.ClassId = ownQdisc
 	}
-	if point == egress {
+	switch point {
+	case egress:
 		filter.Parent = netlink.HANDLE_MIN_EGRESS
-	} else if point == driver {
+	case driver:
 		filter.Chain, filter.Handle, filter.Fd = new(uint32(xdpChain)), a.ids[program], a.note.FD()
 	}
 	if at := slices.IndexFunc(own, func(f *netlink.BpfFilter) bool { return pointOf(f) == point && f.Handle == filter.Handle }); at >= 0 {

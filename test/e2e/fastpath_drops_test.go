@@ -104,7 +104,7 @@ func (s *fastPathScene) dropsDenied(t *testing.T) {
 	before := s.podRequests()
 	err := open.each(func(f *flow) error {
 		if reply := (lab.Reply{Err: f.ask(quietFor)}); !reply.TimedOut() {
-			return fmt.Errorf("got %v, want silence", reply.Err)
+			return fmt.Errorf("got %+v, want silence", reply)
 		}
 		if f.protocol == lab.TCP {
 			return f.reset(0) // or it would repeat itself into later tests

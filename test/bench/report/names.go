@@ -184,6 +184,4 @@ var (
 	// nodeWork is in the order of its table.
 	nodeWork = slices.Concat(edgeWork, []Subject{PlainRouting, LoxiLBRequests, LoxiLBReplies, KubeProxyRequests, KubeProxyReplies,
 		OnRules(DNATRequests), OnRules(DNATReplies), OnRules(DirectRequests)})
-
-	forwardingMetrics = []Metric{Packets, Connections, Throughput, Latency, LatencyTail}
 )

@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/edgelb/edgelb/test/lab"
@@ -76,11 +78,8 @@ func (s *upgradeScene) rollOut(t *testing.T, to version, steps []rolloutStep) {
 			process = s.Host(step.replace).Agent
 		}
 		judge := s.keepConnecting(t)
-		if step.wayBack != 0 {
-			s.Host(step.replace).AwaitFastPath(t, s.Options.FastPath)
-		}
 		if step.wayBack == offFirst {
-			s.Host(step.replace).SwitchFastPath(t, lab.FastPathOff)
+			s.turnFastPathOff(t, s.Host(step.replace))
 		}
 		process.Stop(t)
 		s.load().NoneBroken(t)
@@ -112,10 +111,29 @@ func (s *upgradeScene) rollOut(t *testing.T, to version, steps []rolloutStep) {
 	}
 }
 
-func (s *upgradeScene) removeForgottenFastPath(t *testing.T, edge *lab.Host) {
-	if programsOn(t, edge) == "" && s.Options.FastPath != lab.FastPathOff {
-		t.Errorf("%s has no program left to remove", edge)
+func (s *upgradeScene) hasFastPath(t *testing.T, edge *lab.Host) {
+	t.Helper()
+	if !strings.Contains(programsOn(t, edge), "edgelb_") && s.Options.FastPath != lab.FastPathOff {
+		t.Errorf("%s has no program to remove", edge)
 	}
+}
+
+// turnFastPathOff cannot go by status.fastPath, which the release's CRD prunes.
+func (s *upgradeScene) turnFastPathOff(t *testing.T, edge *lab.Host) {
+	s.hasFastPath(t, edge)
+	edge.UseFastPath(t, lab.FastPathOff)
+	edge.Agent.Restart(t)
+	edge.AwaitAgent(t)
+	lab.Eventually(t, edge.Name+" has removed its programs", func() error {
+		if left := programsOn(t, edge); left != "" {
+			return errors.New(left)
+		}
+		return nil
+	})
+}
+
+func (s *upgradeScene) removeForgottenFastPath(t *testing.T, edge *lab.Host) {
+	s.hasFastPath(t, edge)
 	s.check(t)
 	edge.RunCleanup(t, "--only-fast-path")
 }

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -45,10 +46,28 @@ func (r *Router) findChooser(routes *plan.Routes) (err error) {
 	if r.chooser = (Program{}); routes.ConsistentHash {
 		r.chooser, err = r.FastPath.Chooser()
 	}
+	if r.choosing == 0 && r.chooser.ID != 0 && r.chooser.isOnItsRoutes() {
+		r.choosing = r.chooser.ID
+	}
 	return err
 }
 
-// chooserOf goes by what this agent has written, since netlink shows no program's id.
+func (p Program) name() string { return fmt.Sprint("edgelb-", p.ID) }
+
+// isOnItsRoutes reports whether every route with a program has this one, as after a restart.
+// Package netlink drops a route's program when it reads one, and adds "[fd:N]" to the name when it writes one.
+func (p Program) isOnItsRoutes() bool {
+	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
+	request.AddData(new(nl.RtMsg))
+	name, all := []byte(p.name()+"["), true
+	err := request.ExecuteIter(unix.NETLINK_ROUTE, unix.RTM_NEWROUTE, func(message []byte) bool {
+		all = all && (nl.DeserializeRtMsg(message).Protocol != chooserProtocol || bytes.Contains(message, name))
+		return true
+	})
+	return all && err == nil
+}
+
+// chooserOf goes by what this agent has written or found, since netlink shows no program's id.
 func (r *Router) chooserOf(entry netlink.Route) uint32 {
 	const unknown = math.MaxUint32
 	if entry.Protocol != chooserProtocol {
@@ -60,7 +79,7 @@ func (r *Router) chooserOf(entry netlink.Route) uint32 {
 func (p Program) putOn(entry *netlink.Route) {
 	// The kernel takes programs with one name for the same.
 	encap := new(netlink.BpfEncap)
-	_ = encap.SetProg(nl.LWT_BPF_XMIT, p.FD, fmt.Sprint("edgelb-", p.ID)) // it fails only for a descriptor below 1
+	_ = encap.SetProg(nl.LWT_BPF_XMIT, p.FD, p.name()) // it fails only for a descriptor below 1
 	if entry.Protocol = chooserProtocol; len(entry.MultiPath) == 0 {
 		entry.Encap = encap
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 // volatile matches what differs between two equal set-ups of a node.
-var volatile = regexp.MustCompile(`packets \d+ bytes \d+|\[\d+:\d+\]|^\d+: |^# .*|@if\d+|\[fd:\d+\]`)
+var volatile = regexp.MustCompile(`packets \d+ bytes \d+|\[\d+:\d+\]|^\d+: |^# .*|@if\d+`)
 
 // hostState lists a node's rules, devices, routes and settings, a line each, sorted.
 func hostState(t *testing.T, node *lab.Host) (lines []string) {

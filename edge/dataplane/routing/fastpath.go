@@ -52,14 +52,15 @@ func (r *Router) findChooser(routes *plan.Routes) (err error) {
 	return err
 }
 
+// name must differ between programs, or the kernel takes a route with a new one for unchanged.
 func (p Program) name() string { return fmt.Sprint("edgelb-", p.ID) }
 
 // isOnItsRoutes reports whether every route with a program has this one, as after a restart.
-// Package netlink drops a route's program when it reads one, and adds "[fd:N]" to the name when it writes one.
+// Package netlink drops a next hop's program when it reads a route.
 func (p Program) isOnItsRoutes() bool {
 	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
 	request.AddData(new(nl.RtMsg))
-	name, all := []byte(p.name()+"["), true
+	name, all := nl.ZeroTerminated(p.name()), true
 	err := request.ExecuteIter(unix.NETLINK_ROUTE, unix.RTM_NEWROUTE, func(message []byte) bool {
 		all = all && (nl.DeserializeRtMsg(message).Protocol != chooserProtocol || bytes.Contains(message, name))
 		return true
@@ -76,10 +77,21 @@ func (r *Router) chooserOf(entry netlink.Route) uint32 {
 	return cmp.Or(r.choosing, unknown)
 }
 
+// programEncap has an Encode of its own, because that of package netlink writes to a global variable.
+type programEncap struct {
+	netlink.BpfEncap
+	Program
+}
+
+func (e *programEncap) Encode() ([]byte, error) {
+	hook := nl.NewRtAttr(nl.LWT_BPF_XMIT, nil)
+	hook.AddRtAttr(nl.LWT_BPF_PROG_FD, nl.Uint32Attr(uint32(e.FD)))
+	hook.AddRtAttr(nl.LWT_BPF_PROG_NAME, nl.ZeroTerminated(e.name()))
+	return hook.Serialize(), nil
+}
+
 func (p Program) putOn(entry *netlink.Route) {
-	// The kernel takes programs with one name for the same.
-	encap := new(netlink.BpfEncap)
-	_ = encap.SetProg(nl.LWT_BPF_XMIT, p.FD, p.name()) // it fails only for a descriptor below 1
+	encap := &programEncap{Program: p}
 	if entry.Protocol = chooserProtocol; len(entry.MultiPath) == 0 {
 		entry.Encap = encap
 	}

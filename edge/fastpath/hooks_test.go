@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -141,5 +143,28 @@ func TestNewProgramsKeepTheCounters(t *testing.T) {
 	}
 	if _, err := store.Open(); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("opening a cleared store gave %v", err)
+	}
+}
+
+func TestIPsecPoliciesKeepItOff(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, transports[0])
+	const policy = "src 10.0.0.10 dst 10.0.0.11 dir out"
+	survey := func() Status {
+		s.path.surveyNow()
+		s.do(func() error { s.path.step(t.Context(), time.Now(), true); return nil })
+		return *s.path.Status()
+	}
+	if status := survey(); status.Reason != Attached {
+		t.Fatalf("with no policy the fast path is %+v", status)
+	}
+	s.edge.IP(t, "xfrm policy add "+policy+" tmpl proto esp mode transport")
+	if status := survey(); status.Hook != Off || status.Failure() == nil || !strings.Contains(status.Err.Error(), "IPsec") {
+		t.Errorf("with a policy the fast path is %+v", status)
+	}
+	s.do(func() error { return hasOnly(nil) })
+	s.edge.IP(t, "xfrm policy delete "+policy)
+	if status := survey(); status.Reason != Attached {
+		t.Errorf("once the policy is gone the fast path is %+v", status)
 	}
 }

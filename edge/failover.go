@@ -19,8 +19,8 @@ type view struct {
 	keys  [][]byte
 	// liveness lacks Silent.
 	liveness advertise.Liveness
-	// replicatesAsEdge is set once replication has been told that this node is an edge.
-	replicatesAsEdge bool
+	// actsAsEdge is set once replication knows that this node is an edge, and it sends a flow with no pin where the others do.
+	actsAsEdge bool
 }
 
 // verdict is a decision, with what it was made of.
@@ -69,7 +69,7 @@ func (f *failover) observe(view *view, now time.Time) (advertise.Input, verdict)
 	v := verdict{edge: view.offer.Edge, dataplane: f.stack.State(), network: f.announcer.Status(), replication: f.replicationStatus()}
 	in := advertise.Input{
 		Now: now, Self: f.config.Plan.Node, DrainDelay: f.config.DrainDelay, Offer: view.offer, Dataplane: v.dataplane,
-		Synced: view.replicatesAsEdge && v.replication.Synced, Shares: f.replicator != nil && len(view.edges) > 1,
+		Synced: view.actsAsEdge && v.replication.Synced, Shares: f.replicator != nil && len(view.edges) > 1,
 		Edges: view.edges, LiveAgents: v.replication.Peers, Liveness: view.liveness, Network: v.network.Network(),
 	}
 	in.Liveness.Silent = f.prober.Dead()

@@ -30,9 +30,11 @@ type reconciler struct {
 	last dataplane.Update
 	next view
 	// roleSince is the generation in which the node became an edge, or a worker.
-	roleSince   dataplane.Generation
-	replication replicationFeed
-	peers       model.UplinkPeers
+	roleSince dataplane.Generation
+	// choosesSince is the first since then in which an edge chooses a Direct flow's node as it will go on to, or zero.
+	choosesSince dataplane.Generation
+	replication  replicationFeed
+	peers        model.UplinkPeers
 	// sliceAt is the generation of a large service's last slice, and since the time of the edits being planned.
 	sliceAt dataplane.Generation
 	since   time.Time
@@ -66,6 +68,7 @@ func (r *reconciler) step(ctx context.Context, now time.Time, ticked bool) (rest
 		r.allowFor(update.Facts, update.Underlay)
 	}
 	r.cluster.SetDead(advertise.Liveness{Silent: r.prober.Dead(), Probed: r.next.liveness.Probed}.Dead())
+	triedFastPath := r.fastPath.Tried()
 	r.self.ConsistentHash = r.fastPath.Chooses()
 	r.cluster.SetConsistentHash(r.self.ConsistentHash)
 	r.cluster.SetFailing(r.checker.Failing())
@@ -88,7 +91,7 @@ func (r *reconciler) step(ctx context.Context, now time.Time, ticked bool) (rest
 		r.planning.Wake()
 	}
 	// The routers hear of a withdrawal first. What is new waits for its rules.
-	r.updateView(change)
+	r.updateView(change, triedFastPath)
 	if update.Delta = delta; writes {
 		r.stack.Submit(update)
 	}
@@ -122,12 +125,12 @@ func (r *reconciler) allowFor(facts *dataplane.Facts, underlay netip.Addr) {
 	r.cluster.SetIPv6Error(facts.IPv6Error)
 }
 
-func (r *reconciler) updateView(change plan.Change) {
+func (r *reconciler) updateView(change plan.Change, triedFastPath bool) {
 	next := r.next
 	if change.Served {
 		isEdge := r.cluster.Plan().Routes.Tunnel.OnEdge()
 		if next.offer == nil || next.offer.Edge != isEdge {
-			r.roleSince, next.replicatesAsEdge = r.last.Generation, false
+			r.roleSince, r.choosesSince = r.last.Generation, 0
 		}
 		next.offer = &advertise.Offer{
 			Generation: r.last.Generation, Edge: isEdge, Addresses: r.cluster.Addresses(), Served: r.cluster.Served(), Sessions: r.cluster.Sessions(),
@@ -141,11 +144,14 @@ func (r *reconciler) updateView(change plan.Change) {
 		next.liveness = advertise.Liveness{Probed: len(probes), EndpointNodes: r.cluster.EndpointNodes()}
 	}
 	// Replication waits for the rules of the node's role: a pin has nowhere to go before them.
-	hasRole := r.stack.State().Generation >= r.roleSince
-	r.replicate(change, hasRole)
-	next.replicatesAsEdge = next.offer.Edge && hasRole
+	written := r.stack.State().Generation
+	r.replicate(change, written >= r.roleSince)
+	if r.choosesSince == 0 && next.offer.Edge && triedFastPath {
+		r.choosesSince = r.last.Generation
+	}
+	next.actsAsEdge = r.choosesSince != 0 && written >= r.choosesSince
 	next.keys = r.cluster.Keys
-	if !change.Served && !change.Probes && next.replicatesAsEdge == r.next.replicatesAsEdge && reflect.DeepEqual(next.keys, r.next.keys) &&
+	if !change.Served && !change.Probes && next.actsAsEdge == r.next.actsAsEdge && reflect.DeepEqual(next.keys, r.next.keys) &&
 		reflect.DeepEqual(next.edges, r.cluster.Edges) {
 		return
 	}

@@ -43,7 +43,7 @@ type Config struct {
 	// Replicates is true if replication is on.
 	Replicates bool
 	Lacks      model.KernelGaps
-	// Changed is called when Status changes. It must not block.
+	// Changed is called when Status or Tried changes. It must not block.
 	Changed func()
 }
 
@@ -60,6 +60,7 @@ type Path struct {
 	services  services
 	hasDirect atomic.Bool
 	surveyDue atomic.Bool
+	tried     atomic.Bool
 
 	nodes   mirror[bpf.NodeKey, bpf.Node]
 	pods    mirror[bpf.PodPrefix, bpf.MAC]
@@ -113,6 +114,9 @@ func (p *Path) Chooses() bool {
 	return status.Reason == Attached || status.Reason == "" && p.loaded.Load() != nil
 }
 
+// Tried reports whether the Path has acted on the node being an edge. Until then Chooses may be about to change, and the maps be empty.
+func (p *Path) Tried() bool { return p.tried.Load() }
+
 // Chooser implements routing.FastPath.
 func (p *Path) Chooser() (routing.Program, error) { return chooserOf(p.loaded.Load()) }
 
@@ -155,6 +159,9 @@ func (p *Path) step(_ context.Context, now time.Time, _ bool) time.Duration {
 		p.detach()
 	}
 	p.publish(status)
+	if edge := host.Tunnel.OnEdge(); p.tried.Swap(edge) != edge {
+		p.Changed()
+	}
 	return 0
 }
 

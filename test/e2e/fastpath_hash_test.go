@@ -63,6 +63,20 @@ func TestFastPathHash(t *testing.T) {
 	})
 }
 
+// TestFastPathJoin has no replication, so a connection that moves lives only if the new edge chooses as the old one did.
+func TestFastPathJoin(t *testing.T) {
+	t.Parallel()
+	l := lab.Start(t, lab.Options{Nodes: []string{"edge1", "worker1", "worker2"}, FastPath: lab.FastPathTC, AgentArgs: []string{"--replication=false"}})
+	_, addrs := exposePods(t, l, "web", oneOnEachWorker, "mode: Direct")
+	load := l.Client.HoldMix(t, addrs, 80, lab.Mix{lab.Talk: 200})
+	edge2 := l.AddNode(t, "edge2")
+	for _, addr := range addrs.All() {
+		l.Router.AwaitRoute(t, addr, l.Edges()...)
+	}
+	load.NoneBroken(t)
+	edge2.AwaitFastPath(t, lab.FastPathTC)
+}
+
 const hashedFlows = 300
 
 // choices returns the node that an edge picks for each of the same source ports. The pods must get even shares.

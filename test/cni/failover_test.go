@@ -5,7 +5,6 @@ package cni
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/test/lab"
+	"github.com/edgelb/edgelb/test/lab/replicated"
 )
 
 var heldMix = lab.Mix{lab.Idle: 20, lab.Talk: 10, lab.Push: 10}
@@ -26,9 +26,14 @@ func (s *scene) losesEdge(t *testing.T) {
 	lost, left := s.Host("edge2"), s.Host("edge1")
 	var load lab.Load
 	for _, service := range s.services {
-		if service.mode != v1alpha1.ModeMasquerade { // whose flows end with their edge
-			load = append(load, s.Client.HoldMix(t, service.Addrs, 80, heldMix)...)
-			service.awaitFlows(t, left, heldMix.Total())
+		if service.mode == v1alpha1.ModeMasquerade {
+			continue // whose flows end with their edge
+		}
+		held := s.Client.HoldMix(t, service.Addrs, 80, heldMix)
+		if load = append(load, held...); service.mode == v1alpha1.ModeDirect {
+			replicated.AwaitPins(t, left, held.Conns()...)
+		} else {
+			replicated.AwaitEntries(t, left, held.Conns()...)
 		}
 	}
 	// With one more pod the hash sends most flows elsewhere, so only replication can save them.
@@ -46,24 +51,6 @@ func (s *scene) losesEdge(t *testing.T) {
 	})
 	load.NoneBroken(t)
 	load.Close()
-}
-
-// awaitFlows waits until an edge knows so many open flows to the service, its own or not.
-func (f service) awaitFlows(t *testing.T, edge *lab.Host, want int) {
-	t.Helper()
-	lab.Eventually(t, fmt.Sprint(edge, " knows the flows to ", f.name), func() error {
-		known := 0
-		if f.mode == v1alpha1.ModeDirect {
-			known = strings.Count(edge.Run(t, "nft", "list", "map", "netdev", "edgelb", "reported_pins"), " expires ")
-		}
-		for _, addr := range f.All() {
-			known += strings.Count(strings.Join(edge.Conntrack(t, addr), ""), "ESTABLISHED")
-		}
-		if known < want {
-			return fmt.Errorf("it knows %d of %d", known, want)
-		}
-		return nil
-	})
 }
 
 func (s *scene) losesWorker(t *testing.T) {

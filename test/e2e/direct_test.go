@@ -35,6 +35,7 @@ func TestDirect(t *testing.T) {
 	t.Run("an edge may probe the pods, on their port only", s.admitsProbes)
 	t.Run("an address cannot be shared", s.notShared)
 	t.Run("new connections wait for deleted policy rules", s.waitsForPolicyRules)
+	t.Run("a client uses an abandoned connection's port again", s.reusesPorts)
 	t.Run("connections survive a change of weights", func(t *testing.T) {
 		s.changeWeights(t, "pinned").NoneBroken(t)
 	})

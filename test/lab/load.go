@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -49,6 +50,14 @@ func (l Load) Without(node *Host) Load {
 	rest := l.all()
 	rest.conns = slices.DeleteFunc(rest.conns, func(c *heldConn) bool { return strings.Contains(c.first.Pod, "-"+node.Name+"-") })
 	return Load{rest}
+}
+
+// Conns returns the connections, for their addresses only.
+func (l Load) Conns() (conns []net.Conn) {
+	for _, c := range l.all().conns {
+		conns = append(conns, c.Conn)
+	}
+	return conns
 }
 
 // Sources returns the client's end of each connection.

@@ -56,6 +56,9 @@ func (d *dialect) egressFragment(s settings, frontend *plan.Frontend, canPin boo
 	for _, node := range ecmp.Live {
 		f.add(d.liveNodes, string(newTuple().address(frontend.Address).mac(node.MAC())), "")
 	}
+	for _, hop := range ecmp.Shares() {
+		f.add(d.nextHops, string(newTuple().address(frontend.Address).mac(hop.Node.MAC())), "")
+	}
 	if frontend.Affinity != 0 {
 		f.addPorts(d.sticky, frontend, "jump "+d.addNodeAffinity(&f, s, frontend))
 	} else if ecmp.Exact != nil {
@@ -87,15 +90,11 @@ func (d *dialect) addNodeAffinity(f *fragment, s settings, frontend *plan.Fronte
 		key:  []field{d.address}, value: []field{fieldMAC}, dynamic: true, timeout: true,
 	}
 	f.sets = append(f.sets, memory)
-	hops := frontend.ECMP.Shares()
-	for _, hop := range hops {
-		f.add(d.nextHops, string(newTuple().address(frontend.Address).mac(hop.Node.MAC())), "")
-	}
 	remember := fmt.Sprintf("update @%s { %s saddr timeout %ds : ether daddr }", memory.name, d.ip, int(frontend.Affinity.Seconds()))
 	var r rules
 	r.add("ether daddr set %[1]s saddr map @%[2]s %[1]s daddr . ether daddr @%[3]s %[4]s return", d.ip, memory.name, d.nextHops.name, remember)
 	r.add("delete @%s { %s saddr : ether daddr }", memory.name, d.ip)
-	r.add("jump %s", addNodeChoice(f, hops, func(count uint32) string { return d.sourceHash(count, s.seed) }))
+	r.add("jump %s", addNodeChoice(f, frontend.ECMP.Shares(), func(count uint32) string { return d.sourceHash(count, s.seed) }))
 	r.add("%s", remember)
 	return f.addChain("affinity", r...)
 }
@@ -141,35 +140,45 @@ func (b *base) addPinning() {
 		timeout = learnedPinTimeout
 		b.lookUp(&choose, b.exactShares, b.destination+" vmap @%s")
 	}
-	b.sets = append(b.sets, learnedPins, reportedPins, fragmentPins, b.liveNodes)
+	b.sets = append(b.sets, learnedPins, reportedPins, fragmentPins, b.liveNodes, b.nextHops)
 
 	flow := pinExpression(b.ip+" saddr . th sport", b.destination)
 	follow := func(key string, pins *setSpec) string {
 		return fmt.Sprintf("ether daddr set %s map @%s", key, pins.name)
 	}
 	renew := fmt.Sprintf("update @%s { %s timeout %s : ether daddr }", learnedPins.name, flow, timeout)
+	forget := func(pins *setSpec) string { return fmt.Sprintf("delete @%s { %s : ether daddr }", pins.name, flow) }
 	b.chain(name("choose"), append(choose, renew))
-	b.chain(name("repin"), rules{
-		fmt.Sprintf("delete @%s { %s : ether daddr }", learnedPins.name, flow),
-		fmt.Sprintf("delete @%s { %s : ether daddr }", reportedPins.name, flow),
+	b.chain(name("repin"), rules{forget(learnedPins), forget(reportedPins), "goto " + name("choose")})
+
+	// While a pin is checked, the source MAC keeps the route's choice, to fall back on.
+	saveChoice, restoreSource := "ether saddr set ether daddr", fmt.Sprintf("ether saddr set %s", b.host.Name.MAC())
+	unpinUnlessIn := func(nodes *setSpec) string {
+		return fmt.Sprintf("%s daddr . ether daddr != @%s ether daddr set ether saddr %s goto %s", b.ip, nodes.name, restoreSource, name("repin"))
+	}
+
+	// A SYN goes to a node that still reports its tuple, and ends the old connection there.
+	// Left open, that one would be reported again, and take the pin from the new one.
+	b.chain(name("reported_syn"), rules{unpinUnlessIn(b.nextHops), restoreSource, forget(learnedPins), renew})
+	b.chain(name("syn"), rules{
+		saveChoice + " " + follow(flow, reportedPins) + " goto " + name("reported_syn"),
+		restoreSource + " " + forget(learnedPins),
 		"goto " + name("choose"),
 	})
 
-	// A datagram's pin holds only while its node has a pod. Meanwhile the
-	// source MAC keeps the route's choice, to fall back on.
-	restoreSource := fmt.Sprintf("ether saddr set %s", b.host.Name.MAC())
-	unpinDead := fmt.Sprintf("%s daddr . ether daddr != @%s ether daddr set ether saddr %s goto %s", b.ip, b.liveNodes.name, restoreSource, name("repin"))
+	// A datagram's pin holds only while its node has a pod.
+	unpinDead := unpinUnlessIn(b.liveNodes)
 	b.chain(name("reported_datagram"), rules{unpinDead, restoreSource})
 	b.chain(name("learned_datagram"), rules{unpinDead, restoreSource, renew})
 	b.chain(name("datagram"), rules{
-		"ether saddr set ether daddr",
+		saveChoice,
 		follow(flow, reportedPins) + " goto " + name("reported_datagram"),
 		follow(flow, learnedPins) + " goto " + name("learned_datagram"),
 		restoreSource + " goto " + name("choose"),
 	})
 	b.chain(name("flow"), rules{
 		"meta l4proto != tcp goto " + name("datagram"),
-		bareSYN + " goto " + name("repin"),
+		bareSYN + " goto " + name("syn"),
 		follow(flow, reportedPins) + " return",
 		follow(flow, learnedPins) + " goto " + name("renew"),
 		"goto " + name("choose"),

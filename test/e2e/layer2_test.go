@@ -49,10 +49,10 @@ func TestLayer2Failover(t *testing.T) {
 		held.NoneBroken(t)
 		s.awaitAnswerers(t, before)
 	}
-	heal := func(t *testing.T, edge *lab.Host) {
+	heal := func(t *testing.T, undo func(lab.T)) {
 		staysPut(t, func() {
 			s.losesNothing(t, func() {
-				edge.Restore(t)
+				undo(t)
 				s.awaitAnswerers(t, home)
 			})
 		})
@@ -67,7 +67,7 @@ func TestLayer2Failover(t *testing.T) {
 			for _, addr := range movable {
 				s.load = append(s.load, s.Client.Hold(s.owner, lab.At(addr, 80), 10))
 			}
-			heal(t, edge1)
+			heal(t, edge1.Restore)
 		}},
 		layer2Step{"the other goes silent while the API server is away", func(t *testing.T) {
 			s.StopAPIServer(t)
@@ -79,7 +79,7 @@ func TestLayer2Failover(t *testing.T) {
 			}
 			s.answerers(t, s.addresses(), edge1)
 			s.StartAPIServer(t)
-			heal(t, edge2)
+			heal(t, edge2.Restore)
 		}},
 		layer2Step{"an edge whose agent is down keeps its addresses", func(t *testing.T) {
 			staysPut(t, func() {
@@ -105,7 +105,7 @@ func TestLayer2Failover(t *testing.T) {
 			s.failOver(t, edge1, func() { edge1.Cut(t) })
 			s.load.NoneBroken(t)
 			edge1.Agent.Start(t)
-			heal(t, edge1)
+			heal(t, edge1.Restore)
 		}},
 		layer2Step{"an edge that reaches no worker lets go", func(t *testing.T) {
 			reconnect, isolated := isolateFromNodes(t, s.Lab, edge1), time.Now()
@@ -114,12 +114,7 @@ func TestLayer2Failover(t *testing.T) {
 			})
 			s.awaitAnswerers(t, allOn(edge2, s.addresses()))
 			s.load.NoneBroken(t)
-			staysPut(t, func() {
-				s.losesNothing(t, func() {
-					reconnect()
-					s.awaitAnswerers(t, home)
-				})
-			})
+			heal(t, func(lab.T) { reconnect() })
 		}},
 		layer2Step{"a drain hands over", func(t *testing.T) {
 			s.losesNothing(t, func() {

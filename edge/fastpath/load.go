@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
 
@@ -71,16 +70,14 @@ func fitsRoutes(loaded *bpf.Loaded) error {
 	return nil
 }
 
-// isForbidden also knows a loader that may not read the modules' BTF, to which conntrack's functions seem to be missing.
+// isForbidden tries a right that only the loader has, since err seldom tells. Without those rights
+// conntrack's functions seem to be missing, and the verifier rejects what it otherwise accepts.
 func isForbidden(err error) bool {
-	if errors.Is(err, ebpf.ErrNotSupported) {
-		var modules btf.HandleIterator
-		if modules.Next() {
-			_ = modules.Handle.Close()
-		}
-		err = modules.Err()
+	var modules btf.HandleIterator
+	if modules.Next() {
+		_ = modules.Handle.Close()
 	}
-	return errors.Is(err, unix.EPERM)
+	return errors.Is(errors.Join(err, modules.Err()), unix.EPERM)
 }
 
 // loadConntrack has the kernel load the module, as it does at a first request. A failure shows in what follows.

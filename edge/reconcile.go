@@ -31,7 +31,7 @@ type reconciler struct {
 	next view
 	// roleSince is the generation in which the node became an edge, or a worker.
 	roleSince dataplane.Generation
-	// choosesSince is the first since then in which an edge chooses a Direct flow's node as it will go on to, or zero.
+	// choosesSince is the first one planned after an edge has tried its fast path, or zero.
 	choosesSince dataplane.Generation
 	replication  replicationFeed
 	peers        model.UplinkPeers

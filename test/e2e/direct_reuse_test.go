@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"testing"
 
@@ -38,10 +39,14 @@ func (s directScene) reusesPorts(t *testing.T) {
 	reused := open()
 	s.awaitReported(t, reused...)
 	worker.Agent.Stop(t)
-	marker := mustOpenEcho(t, s.Client, lab.Requests{To: addrs.Port(80)})
-	for marker.Pod != old[0].Pod {
-		marker = mustOpenEcho(t, s.Client, lab.Requests{To: addrs.Port(80)})
-	}
+	// Its report shows that the new agent has sent them all.
+	var marker *echoConn
+	lab.Eventually(t, "a connection reaches the old pod", func() error {
+		if marker = mustOpenEcho(t, s.Client, lab.Requests{To: addrs.Port(80)}); marker.Pod != old[0].Pod {
+			return fmt.Errorf("the last one reached %s", marker.Pod)
+		}
+		return nil
+	})
 	worker.Agent.Start(t)
 	s.awaitReported(t, marker)
 	for _, conn := range reused {

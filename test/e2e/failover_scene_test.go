@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/edgelb/edgelb/api/v1alpha1"
 	"github.com/edgelb/edgelb/edge/model"
 	"github.com/edgelb/edgelb/test/lab"
+	"github.com/edgelb/edgelb/test/lab/replicated"
 )
 
 // failoverWindow bounds the TCP window of the client and the first pods, so that a test can outrun it.
@@ -138,21 +140,14 @@ func (s *failoverScene) awaitReplicated(t *testing.T) {
 func (s *failoverScene) awaitReplicatedTo(t *testing.T, edges ...*lab.Host) {
 	t.Helper()
 	to := s.services[0].Port(80)
-	var markers []string
+	var markers []net.Conn
 	for range 8 * len(edges) {
 		conn := s.Client.Dial(t, "tcp", to)
 		defer conn.Close()
-		from := netip.MustParseAddrPort(conn.LocalAddr().String())
-		markers = append(markers, fmt.Sprintf("ESTABLISHED src=%s dst=%s sport=%d ", from.Addr(), to.Addr(), from.Port()))
+		markers = append(markers, conn)
 	}
 	for _, edge := range edges {
-		lab.Eventually(t, edge.Name+" has the newest flows", func() error {
-			entries := strings.Join(edge.Conntrack(t, to.Addr()), "\n")
-			if i := slices.IndexFunc(markers, func(marker string) bool { return !strings.Contains(entries, marker) }); i >= 0 {
-				return fmt.Errorf("it lacks %s", markers[i])
-			}
-			return nil
-		})
+		replicated.AwaitEntries(t, edge, markers...)
 	}
 }
 

@@ -3,7 +3,6 @@
 package kernel
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/edgelb/edgelb/test/lab"
+	"github.com/edgelb/edgelb/test/lab/replicated"
 )
 
 // A mode is a way to expose pods.
@@ -137,12 +137,15 @@ func (h heldService) noneBroken(t *testing.T) {
 	}
 }
 
-func (h heldService) flowsKnownTo(t *testing.T, edge *lab.Host) int {
+func (h heldService) awaitReplicated(t *testing.T, edge *lab.Host) {
 	t.Helper()
-	if h.mode == direct {
-		return strings.Count(edge.Run(t, "nft", "list", "map", "netdev", "edgelb", "reported_pins"), " expires ")
+	for _, load := range h.families {
+		if h.mode == direct {
+			replicated.AwaitPins(t, edge, load.Conns()...)
+		} else {
+			replicated.AwaitEntries(t, edge, load.Conns()...)
+		}
 	}
-	return strings.Count(fmt.Sprint(edge.Conntrack(t, h.V4), edge.Conntrack(t, h.V6)), "ESTABLISHED")
 }
 
 // loseEdge silences edge1, which only BFD can tell the router, and brings it back.
@@ -163,12 +166,7 @@ func (s scene) loseEdge(t *testing.T, services []heldService, meanwhile func(hel
 func (s scene) failsOver(t *testing.T, judgeDirect func(*testing.T), modes ...mode) {
 	services := s.hold(t, modes...)
 	for _, service := range services {
-		lab.Eventually(t, "edge2 knows the flows to "+service.name, func() error {
-			if known, all := service.flowsKnownTo(t, s.Host("edge2")), 2*heldMix.Total(); known < all {
-				return fmt.Errorf("it knows %d of %d", known, all)
-			}
-			return nil
-		})
+		service.awaitReplicated(t, s.Host("edge2"))
 		if service.mode == direct {
 			judgeDirect(t)
 		}
